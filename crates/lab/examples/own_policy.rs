@@ -6,7 +6,7 @@ use std::{env, error::Error, path::Path, sync::Arc};
 
 use corewise_engine::Model;
 use corewise_exec::policy::{Batch, Locality, Place, Policy, Thief, Victims};
-use corewise_lab::{Machine, Shape, Simulation, Sweep, Workload};
+use corewise_lab::{FileType, Machine, Shape, Simulation, Sweep, Workload};
 
 /// Places tasks as the default does, but nobody steals from another NUMA node.
 struct StayOnNode;
@@ -32,7 +32,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let report = if let Some(path) = env::args().nth(1) {
         sweep.measure(&[(path.clone(), Model::builder(Path::new(&path)))], |_| ())?
     } else {
-        let models = [("TinyLlama".to_owned(), Shape::by_name("tinyllama")?.graph("Q8_0")?)];
+        let models = [("TinyLlama".to_owned(), Shape::TINYLLAMA.graph(FileType::Q8_0)?)];
         sweep.threads([8, 64]).simulate(&Simulation::new(Machine::built_in("two-socket")?), &models, |_| ())?
     };
     println!("tokens per second on {}{}", report.machine, if report.simulated { ", simulated" } else { "" });

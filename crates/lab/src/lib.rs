@@ -4,12 +4,12 @@
 //! [`Machine`], from shapes alone. A [`Sweep`] does either over many settings, and returns a [`Report`].
 //!
 //! ```
-//! use corewise_lab::{Machine, Shape, Simulation, Workload};
+//! use corewise_lab::{FileType, Machine, Shape, Simulation, Workload};
 //!
-//! let graph = Shape::by_name("tinyllama")?.graph("Q4_K_M")?;
+//! let graph = Shape::TINYLLAMA.graph(FileType::Q4_K_M)?;
 //! let profile = Simulation::new(Machine::built_in("265kf")?).run("TinyLlama", &graph, Workload::decode(1))?;
 //! assert!(profile.simulated && profile.workers.len() == 20);
-//! # Ok::<(), corewise_lab::Error>(())
+//! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 #![forbid(unsafe_code)]
 
@@ -23,7 +23,6 @@ mod machine;
 mod profile;
 mod report;
 mod runner;
-mod shapes;
 mod simulate;
 mod specimen;
 mod statistics;
@@ -31,6 +30,7 @@ mod sweep;
 mod workload;
 
 pub use ceilings::{Ceilings, Probe, Shares};
+pub use corewise_model::{FileType, Shape};
 pub use counters::Counters;
 pub use demand::Demand;
 pub use error::{Error, Result};
@@ -38,7 +38,6 @@ pub use machine::Machine;
 pub use profile::{OpProfile, Profile, Setting, WorkerProfile};
 pub use report::{Point, Report};
 pub use runner::Runner;
-pub use shapes::Shape;
 pub use simulate::Simulation;
 pub use statistics::Spread;
 pub use sweep::{Progress, Scaling, Sweep};

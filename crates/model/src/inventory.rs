@@ -25,7 +25,7 @@ impl Inventory {
     /// The type for a matrix with rows of `width`. Call it before [`record`](Self::record).
     pub(crate) fn choose(
         &mut self,
-        checkpoint: &Checkpoint,
+        checkpoint: Option<&Checkpoint>,
         name: &str,
         stored: DType,
         width: usize,
@@ -35,7 +35,11 @@ impl Inventory {
         let Some(file_type) = self.file_type else { return Ok(stored) };
         let wanted = file_type.wanted(role, depth);
         let used = file_type::fitting(wanted, width);
-        if stored.block_len() > 1 && stored != used && file_type.is_quantized() {
+        if let Some(checkpoint) = checkpoint
+            && stored.block_len() > 1
+            && stored != used
+            && file_type.is_quantized()
+        {
             let (path, tensor) = (checkpoint.path().to_owned(), name.to_owned());
             return Err(Error::AlreadyQuantized { path, tensor, dtype: stored });
         }

@@ -16,6 +16,7 @@ mod names;
 mod net;
 mod recipe;
 mod rope;
+mod shape;
 mod stack;
 
 pub use error::{Error, Result};
@@ -24,3 +25,4 @@ pub use file_type::{Fallback, FileType};
 pub use generation::{EarlyStopping, Generation};
 pub use head::{Classifier, Embedder, Outputs};
 pub use model::{Kind, Model};
+pub use shape::Shape;

@@ -49,7 +49,7 @@ pub struct Model {
 /// What an architecture makes of a checkpoint.
 #[derive(Debug)]
 pub(crate) struct Built {
-    graph: Graph,
+    pub(crate) graph: Graph,
     context_length: usize,
     vocab_size: usize,
     details: Vec<(&'static str, String)>,
@@ -98,7 +98,7 @@ impl Model {
         let (architecture, config) = architectures::identify(Config::new(checkpoint))?;
         config.refuse("quantization_config.quant_method", "unquantised safetensors, or a GGUF file")?;
         config.refuse("quantization_config", "unquantised safetensors, or a GGUF file")?;
-        let mut net = Net::new(&config, file_type);
+        let mut net = Net::new(Some(checkpoint), file_type);
         let built = (architecture.build)(&config, &mut net)?;
         if built.head.is_none() && config.task()?.is_some_and(|task| !GENERATIVE_TASKS.contains(&&*task)) {
             return Err(config.unsupported("architectures", "a head that generates text, or a BERT-like encoder"));

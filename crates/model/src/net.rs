@@ -40,15 +40,16 @@ pub(crate) struct Net<'a> {
     /// The weights of this graph and of those finished before it.
     pub(crate) inventory: Inventory,
     pub(crate) depth: Depth,
-    config: &'a Config<'a>,
+    /// Without one, every tensor that is asked for counts as stored: in F32, and under its GGUF name.
+    checkpoint: Option<&'a Checkpoint>,
     /// The enclosing modules' names, each followed by a dot.
     prefix: String,
 }
 
 impl<'a> Net<'a> {
-    pub(crate) fn new(config: &'a Config<'a>, file_type: Option<FileType>) -> Self {
+    pub(crate) fn new(checkpoint: Option<&'a Checkpoint>, file_type: Option<FileType>) -> Self {
         let inventory = Inventory::new(file_type);
-        Self { ops: GraphBuilder::new(), inventory, depth: Depth::default(), config, prefix: String::new() }
+        Self { ops: GraphBuilder::new(), inventory, depth: Depth::default(), checkpoint, prefix: String::new() }
     }
 
     /// Ends this graph, and starts another.
@@ -196,8 +197,8 @@ impl<'a> Net<'a> {
     }
 
     pub(crate) fn matrix(&mut self, module: &str, shape: [usize; 2], role: Role) -> Result<Weight> {
-        let tensor = self.tensor(module, "weight", &shape)?;
-        self.declare_matrix(tensor.name(), tensor.dtype(), shape, role, Recipe::stored(tensor.name()))
+        let (name, stored) = self.name_and_type(module, "weight", &shape)?;
+        self.declare_matrix(&name, stored, shape, role, Recipe::stored(&name))
     }
 
     fn add_bias(&mut self, module: &str, x: Value, len: usize) -> Result<Value> {
@@ -206,8 +207,8 @@ impl<'a> Net<'a> {
     }
 
     fn vector(&mut self, module: &str, parameter: &str, len: usize) -> Result<Weight> {
-        let tensor = self.tensor(module, parameter, &[len])?;
-        self.declare_vector(tensor.name(), tensor.dtype(), len, Recipe::stored(tensor.name()))
+        let (name, stored) = self.name_and_type(module, parameter, &[len])?;
+        self.declare_vector(&name, stored, len, Recipe::stored(&name))
     }
 
     fn declare_matrix(
@@ -218,7 +219,7 @@ impl<'a> Net<'a> {
         role: Role,
         recipe: Recipe,
     ) -> Result<Weight> {
-        let dtype = self.inventory.choose(self.config.checkpoint, name, stored, cols, role, self.depth)?;
+        let dtype = self.inventory.choose(self.checkpoint, name, stored, cols, role, self.depth)?;
         self.inventory.record(name, recipe);
         Ok(self.ops.matrix(name, dtype, rows, cols)?)
     }
@@ -229,24 +230,31 @@ impl<'a> Net<'a> {
     }
 
     fn tensor(&self, module: &str, parameter: &str, shape: &[usize]) -> Result<Tensor<'a>> {
-        shaped(self.config.checkpoint, &self.tensor_name(module, parameter), shape)
+        let name = self.tensor_name(module, parameter);
+        shaped(self.checkpoint.ok_or_else(|| Error::misread(&name, "there is no checkpoint"))?, &name, shape)
+    }
+
+    fn name_and_type(&self, module: &str, parameter: &str, shape: &[usize]) -> Result<(String, DType)> {
+        let name = self.tensor_name(module, parameter);
+        let tensor = self.checkpoint.map(|checkpoint| shaped(checkpoint, &name, shape)).transpose()?;
+        Ok((name, tensor.map_or(DType::F32, |tensor| tensor.dtype())))
     }
 
     fn is_stored(&self, module: &str, parameter: &str) -> bool {
-        self.config.checkpoint.contains(&self.tensor_name(module, parameter))
+        self.checkpoint.is_none_or(|checkpoint| checkpoint.contains(&self.tensor_name(module, parameter)))
     }
 
     fn tensor_name(&self, module: &str, parameter: &str) -> String {
         let module = format!("{}{module}", self.prefix);
-        if self.config.is_gguf() {
+        let Some(folder) = self.checkpoint.filter(|checkpoint| checkpoint.gguf().is_none()) else {
             return format!("{}.{parameter}", names::gguf_module(&module));
-        }
+        };
         // The first BERT checkpoints have TensorFlow's names for a norm's parameters.
         let older = if parameter == "weight" { "gamma" } else { "beta" };
         let names = [parameter, older].map(|parameter| format!("{module}.{parameter}"));
         // A model saved without its head lacks the first part of every name.
         let spellings = names.iter().flat_map(|name| [Some(&name[..]), name.split_once('.').map(|(_, bare)| bare)]);
-        spellings.flatten().find(|name| self.config.checkpoint.contains(name)).unwrap_or(&names[0]).to_owned()
+        spellings.flatten().find(|name| folder.contains(name)).unwrap_or(&names[0]).to_owned()
     }
 }
 

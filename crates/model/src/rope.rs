@@ -47,18 +47,27 @@ impl Rope {
     pub(crate) fn read(config: &Config<'_>, head_dim: usize, context: usize) -> Result<Self> {
         let (theta, scalings) =
             if config.is_gguf() { from_gguf(config, head_dim)? } else { from_json(config, context)? };
+        Ok(Self::new(head_dim, config.rope_pairs(), theta, scalings))
+    }
+
+    /// The original RoPE, unscaled.
+    pub(crate) fn plain(head_dim: usize, pairs: RopePairs) -> Self {
+        Self::new(head_dim, pairs, DEFAULT_THETA, Vec::new())
+    }
+
+    fn new(head_dim: usize, pairs: RopePairs, theta: f64, scalings: Vec<Scaling>) -> Self {
         let frequency = |pair: usize| {
             let unscaled = theta.powf(-2.0 * pair as f64 / head_dim as f64);
             scalings.iter().fold(unscaled, |frequency, scaling| scaling.apply(pair, frequency)) as f32
         };
         let described = scalings.iter().map(Scaling::describe);
-        Ok(Self {
+        Self {
             frequencies: (0..head_dim / 2).map(frequency).collect(),
-            pairs: config.rope_pairs(),
+            pairs,
             description: [format!("theta {theta}")].into_iter().chain(described).collect::<Vec<_>>().join(", "),
             theta,
             scalings,
-        })
+        }
     }
 
     pub(crate) fn linear_factor(&self) -> Option<f64> {

@@ -1,7 +1,7 @@
 //! Each part of the simulator's model, against a figure worked out by hand.
 
 use corewise_exec::policy::by_name;
-use corewise_lab::{Error, Machine, Shape, Simulation, Workload};
+use corewise_lab::{Error, FileType, Machine, Shape, Simulation, Workload};
 
 use crate::support::{CHAIN_BYTES, chain, plain};
 
@@ -73,7 +73,7 @@ fn a_busy_process_costs_a_barrier_half_and_stealing_less() {
 
 #[test]
 fn a_profile_adds_up_and_repeats() {
-    let (graph, workload) = (Shape::by_name("tinyllama").unwrap().graph("Q4_K_M").unwrap(), Workload::decode(2));
+    let (graph, workload) = (Shape::TINYLLAMA.graph(FileType::Q4_K_M).unwrap(), Workload::decode(2));
     let simulation = Simulation::new(Machine::built_in("265kf").unwrap()).policy(by_name("steal").unwrap());
     let profile = simulation.run("m", &graph, workload).unwrap();
     assert!(profile == simulation.run("m", &graph, workload).unwrap() && profile.simulated);

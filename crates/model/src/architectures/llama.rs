@@ -19,7 +19,7 @@ pub(super) fn build(config: &Config<'_>, net: &mut Net<'_>) -> Result<Built> {
     decoder(net, &Decoder::read(config)?)
 }
 
-pub(super) fn decoder(net: &mut Net<'_>, c: &Decoder) -> Result<Built> {
+pub(crate) fn decoder(net: &mut Net<'_>, c: &Decoder) -> Result<Built> {
     let vocabulary = net.vocabulary(&["model.embed_tokens"], "lm_head", [c.vocab, c.hidden], c.may_tie);
     let angles = net.ops.rope_angles(&c.rope.frequencies)?;
     let x = net.embed(vocabulary)?;

@@ -16,6 +16,8 @@ use crate::error::Result;
 use crate::model::Built;
 use crate::net::Net;
 
+pub(crate) use llama::decoder as rotary_decoder;
+
 type Build = fn(&Config<'_>, &mut Net<'_>) -> Result<Built>;
 
 pub(crate) struct Architecture {

@@ -8,7 +8,7 @@ use clap::builder::PossibleValuesParser;
 use corewise_engine::Isa;
 use corewise_exec::policy;
 use corewise_graph::Graph;
-use corewise_lab::{Machine, Shape, Simulation};
+use corewise_lab::{FileType, Machine, Shape, Simulation};
 use corewise_weights::Checkpoint;
 
 use super::{options::Axes, output};
@@ -34,12 +34,12 @@ pub(crate) struct Args {
     #[arg(long, value_name = "NAME|FILE|host")]
     kernels: Option<PathBuf>,
     /// Built-in model shapes, in place of -m
-    #[arg(long, value_name = "NAME,...", value_delimiter = ',', value_parser = PossibleValuesParser::new(Shape::names()))]
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',', value_parser = PossibleValuesParser::new(Shape::ALL.iter().map(|shape| shape.name())))]
     shape: Vec<String>,
     /// The shapes' file types [default: Q4_K_M]
     #[arg(
         long, value_name = "TYPE,...", value_delimiter = ',', requires = "shape", ignore_case = true,
-        value_parser = PossibleValuesParser::new(Shape::file_types().chain(["all"])),
+        value_parser = PossibleValuesParser::new(file_types().map(FileType::name).chain(["all"])),
     )]
     quant: Vec<String>,
     /// CPUs on which another process spins
@@ -103,14 +103,20 @@ impl Args {
             }
         }
         let asked = |name: &str| self.quant.iter().any(|quant| quant.eq_ignore_ascii_case(name));
-        let wanted = |name: &&str| asked(name) || asked("all") || (self.quant.is_empty() && *name == "Q4_K_M");
-        for shape in &self.shape {
-            for file_type in Shape::file_types().filter(wanted) {
-                models.push((format!("{shape} {file_type}"), Shape::by_name(shape)?.graph(file_type)?));
+        let wanted =
+            |mix: &FileType| asked(mix.name()) || asked("all") || (self.quant.is_empty() && *mix == FileType::Q4_K_M);
+        for shape in self.shape.iter().filter_map(|name| Shape::ALL.iter().find(|shape| shape.name() == name)) {
+            for file_type in file_types().filter(wanted) {
+                models.push((format!("{} {file_type}", shape.name()), shape.graph(file_type)?));
             }
         }
         Ok(models)
     }
+}
+
+/// The types that models are published in, smallest first.
+fn file_types() -> impl Iterator<Item = FileType> {
+    FileType::ALL.iter().rev().copied().filter(|&file_type| file_type != FileType::F32)
 }
 
 fn read_machine(name: &Path) -> Result<Machine> {
