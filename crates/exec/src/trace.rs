@@ -1,7 +1,8 @@
 //! What happened in one run, real or simulated. Times are nanoseconds from the start of the run.
 
 use crate::{Distance, TaskId, balance::Tally, seating::Seating};
-use std::collections::BTreeMap;
+use serde::Serialize;
+use std::{collections::BTreeMap, ops::AddAssign};
 
 /// One task's execution.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -20,7 +21,7 @@ pub struct TaskSpan {
 }
 
 /// How one worker spent a run. The four times add up to [`Trace::elapsed_ns`].
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct WorkerTimes {
     /// In tasks.
@@ -35,6 +36,19 @@ pub struct WorkerTimes {
     pub tasks: usize,
     /// How many of them it stole, by distance to the victim.
     pub steals: BTreeMap<Distance, usize>,
+}
+
+/// Adds another run of the same worker.
+impl AddAssign<&Self> for WorkerTimes {
+    fn add_assign(&mut self, other: &Self) {
+        let Self { busy_ns, spinning_ns, parked_ns, yielded_ns, tasks, steals } = other;
+        self.busy_ns += busy_ns;
+        self.spinning_ns += spinning_ns;
+        self.parked_ns += parked_ns;
+        self.yielded_ns += yielded_ns;
+        self.tasks += tasks;
+        steals.iter().for_each(|(&distance, count)| *self.steals.entry(distance).or_default() += count);
+    }
 }
 
 /// The record of one run.

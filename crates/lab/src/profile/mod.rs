@@ -3,10 +3,10 @@
 mod perfetto;
 mod recorder;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use corewise_exec::Distance;
+use corewise_exec::WorkerTimes;
 use serde::Serialize;
 
 pub(crate) use recorder::Recorder;
@@ -84,24 +84,15 @@ pub struct OpProfile {
     pub shares: Option<Shares>,
 }
 
-/// One worker. Its four times add up to [`Profile::elapsed_ns`].
+/// One worker.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct WorkerProfile {
     /// The id of its CPU.
     pub cpu: usize,
-    /// In tasks.
-    pub busy_ns: u64,
-    /// Looking or waiting for a task.
-    pub spinning_ns: u64,
-    /// Asleep.
-    pub parked_ns: u64,
-    /// Between tasks, having offered its CPU to other threads.
-    pub yielded_ns: u64,
-    /// The tasks that it ran.
-    pub tasks: usize,
-    /// Those that it stole, by distance to the victim.
-    pub steals: BTreeMap<Distance, usize>,
+    /// How it spent the steps. The four times add up to [`Profile::elapsed_ns`].
+    #[serde(flatten)]
+    pub times: WorkerTimes,
 }
 
 /// The tasks of the first steps, in order of starting, with the steps laid end to end.
@@ -145,7 +136,7 @@ impl Profile {
 
     /// The time in tasks, over all workers.
     pub fn busy_ns(&self) -> u64 {
-        self.workers.iter().fold(0, |sum, worker| sum.saturating_add(worker.busy_ns))
+        self.workers.iter().fold(0, |sum, worker| sum.saturating_add(worker.times.busy_ns))
     }
 
     /// The fraction of the workers' time that was spent in tasks.

@@ -81,12 +81,7 @@ impl Recorder {
             }
         }
         for (worker, times) in profile.workers.iter_mut().zip(&trace.workers) {
-            worker.busy_ns += times.busy_ns;
-            worker.spinning_ns += times.spinning_ns;
-            worker.parked_ns += times.parked_ns;
-            worker.yielded_ns += times.yielded_ns;
-            worker.tasks += times.tasks;
-            times.steals.iter().for_each(|(&distance, count)| *worker.steals.entry(distance).or_default() += count);
+            worker.times += times;
         }
         profile.elapsed_ns += trace.elapsed_ns;
         self.steps += 1;

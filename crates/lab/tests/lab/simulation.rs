@@ -80,7 +80,7 @@ fn a_profile_adds_up_and_repeats() {
     assert_eq!(profile.ops.iter().map(|op| op.busy_ns).sum::<u64>(), profile.busy_ns());
     assert!(0 < profile.critical_path_ns && profile.critical_path_ns <= profile.elapsed_ns);
     assert!(profile.shares.unwrap().read_share <= 1.0);
-    for worker in &profile.workers {
+    for worker in profile.workers.iter().map(|worker| &worker.times) {
         assert_eq!(worker.busy_ns + worker.spinning_ns + worker.parked_ns + worker.yielded_ns, profile.elapsed_ns);
     }
 }

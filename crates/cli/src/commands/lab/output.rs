@@ -110,12 +110,11 @@ pub(super) fn print_profile(profile: &Profile) -> io::Result<()> {
     print_table([header].into_iter().chain(profile.ops.iter().map(op)))?;
 
     let header = ["worker", "cpu", "tasks", "busy", "spinning", "parked", "yielded", "steals"].map(String::from);
-    let worker = |(index, worker): (usize, &WorkerProfile)| {
-        let [busy, spinning, parked, yielded] =
-            [worker.busy_ns, worker.spinning_ns, worker.parked_ns, worker.yielded_ns]
-                .map(|ns| format!("{:.1}%", 100.0 * ns as f64 / profile.elapsed_ns.max(1) as f64));
-        let steals: Vec<_> = worker.steals.iter().map(|(distance, count)| format!("{distance:?}: {count}")).collect();
-        let [index, cpu, tasks] = [index, worker.cpu, worker.tasks].map(|number| number.to_string());
+    let worker = |(index, WorkerProfile { cpu, times, .. }): (usize, &WorkerProfile)| {
+        let [busy, spinning, parked, yielded] = [times.busy_ns, times.spinning_ns, times.parked_ns, times.yielded_ns]
+            .map(|ns| format!("{:.1}%", 100.0 * ns as f64 / profile.elapsed_ns.max(1) as f64));
+        let steals: Vec<_> = times.steals.iter().map(|(distance, count)| format!("{distance:?}: {count}")).collect();
+        let [index, cpu, tasks] = [index, *cpu, times.tasks].map(|number| number.to_string());
         [
             index,
             cpu,
