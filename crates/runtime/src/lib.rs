@@ -8,6 +8,7 @@ mod batch;
 mod error;
 mod kv;
 mod memory;
+mod os;
 mod runtime;
 mod task;
 mod weights;

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use memmap2::{MmapMut, MmapRaw};
+use memmap2::MmapRaw;
 
-use crate::Error;
+use crate::{Error, os};
 
 /// A mapping of its own. It never makes a reference to its bytes, so pointers into it stay valid while it lives.
 #[derive(Debug)]
@@ -16,16 +16,14 @@ pub(crate) struct Memory {
 
 impl Memory {
     pub(crate) fn new(what: &'static str, bytes: usize) -> Result<Self, Error> {
-        let (mapping, bytes) = map(bytes).map_err(|source| Error::OutOfMemory { what, bytes, source })?;
+        let (mapping, bytes) = os::map(bytes).map_err(|source| Error::OutOfMemory { what, bytes, source })?;
         Ok(Self { mapping, bytes })
     }
 
     /// Memory that is read from end to end in every step, where huge pages save page faults and TLB misses.
     pub(crate) fn with_huge_pages(what: &'static str, bytes: usize) -> Result<Self, Error> {
         let memory = Self::new(what, bytes)?;
-        // It is only a hint: a kernel without huge pages refuses it, and all else works as before.
-        #[cfg(target_os = "linux")]
-        let _ = memory.mapping.advise(memmap2::Advice::HugePage);
+        os::prefer_huge_pages(&memory.mapping);
         Ok(memory)
     }
 
@@ -46,21 +44,4 @@ impl Memory {
         assert!(offset <= self.len() && len <= self.len() - offset, "the span is outside the mapping");
         std::ptr::slice_from_raw_parts_mut(self.at(offset), len)
     }
-}
-
-#[cfg(not(all(test, unix)))]
-fn map(bytes: usize) -> std::io::Result<(MmapRaw, Range<usize>)> {
-    Ok((MmapMut::map_anon(bytes.max(1))?.into(), 0..bytes))
-}
-
-/// In tests, the memory's last cache line is followed by a page that faults. Sanitizers do not watch mappings.
-#[cfg(all(test, unix))]
-fn map(bytes: usize) -> std::io::Result<(MmapRaw, Range<usize>)> {
-    const LARGEST_PAGE: usize = 1 << 16;
-    let end = bytes.next_multiple_of(LARGEST_PAGE);
-    let mapping = MmapRaw::from(MmapMut::map_anon(end + LARGEST_PAGE)?);
-    // SAFETY: these are whole pages of the new mapping, which nothing refers to.
-    assert_eq!(unsafe { libc::mprotect(mapping.as_mut_ptr().add(end).cast(), LARGEST_PAGE, libc::PROT_NONE) }, 0);
-    let start = end - bytes.next_multiple_of(64);
-    Ok((mapping, start..start + bytes))
 }
