@@ -58,3 +58,7 @@ pub use session::Session;
 pub use source::{Download, Source};
 pub use stream::Stream;
 pub use task::Task;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -1,0 +1,1 @@
+../../../engine/tests/engine/tiny.rs
