@@ -40,3 +40,17 @@ fn main() -> ExitCode {
     terminal::report(&error);
     ExitCode::FAILURE
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn every_commands_help_has_an_example_of_it() {
+        for command in super::Cli::command().get_subcommands_mut() {
+            let (name, help) = (command.get_name().to_owned(), command.render_long_help().to_string());
+            let examples = help.split_once("\nExample").map_or("", |(_, examples)| examples);
+            assert!(examples.contains(&format!("corewise {name}")), "{name} has no example");
+        }
+    }
+}
