@@ -190,7 +190,12 @@ fn side_by_side<A: Send, B>(aside: impl Fn() -> A + Sync, main: impl FnOnce() ->
 struct Mapped<'a>(&'a Description, &'a Checkpoint);
 
 impl WeightSource for Mapped<'_> {
-    fn read(&self, weight: &WeightInfo, bytes: Range<usize>, consume: &mut dyn FnMut(&[u8])) -> Result<(), String> {
-        self.0.read_weight(self.1, weight, bytes, consume).map_err(|error| error.to_string())
+    fn read(
+        &self,
+        weight: &WeightInfo,
+        bytes: Range<usize>,
+        consume: &mut dyn FnMut(&[u8]),
+    ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+        self.0.read_weight(self.1, weight, bytes, consume).map_err(Into::into)
     }
 }

@@ -33,6 +33,7 @@ pub enum Error {
     Spawn(#[source] io::Error),
     /// A task panicked. Tasks that had not started were skipped; the executor and the job remain usable.
     #[error("task {} panicked: {message}", .task.index())]
+    #[non_exhaustive]
     TaskPanicked {
         /// The first task to panic.
         task: TaskId,
@@ -47,6 +48,7 @@ pub enum Error {
     NestedRun,
     /// The folder that should hold `sys` and `proc` cannot be read.
     #[error("cannot read {}: {source}; name a folder that holds a copy of /sys and /proc", .path.display())]
+    #[non_exhaustive]
     Sysroot {
         /// The folder.
         path: PathBuf,

@@ -22,6 +22,7 @@ pub struct Kv {
 
 /// How attention scores keys. The default is causal, scaled by `1 / sqrt(head_dim)`, with no bias.
 #[derive(Clone, Debug, Default)]
+#[must_use]
 pub struct Attention {
     mask: Mask,
     scale: Option<f32>,

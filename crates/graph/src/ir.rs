@@ -79,6 +79,7 @@ pub enum KvSource {
 
 /// Which rows a value has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum RowSet {
     /// Every token of the step.
     Tokens,
@@ -126,6 +127,7 @@ pub enum Op {
     /// A row of a table for each token.
     Embed(Weight, Lookup),
     /// Normalises each run of `gain`'s length, then multiplies by `gain`.
+    #[non_exhaustive]
     Norm {
         /// RMS or layer norm.
         kind: NormKind,

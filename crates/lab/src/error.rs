@@ -16,6 +16,7 @@ pub enum Error {
     Options(String),
     /// A machine file is malformed.
     #[error("line {line}, field `{field}`: {problem}")]
+    #[non_exhaustive]
     MachineFile {
         /// Counted from 1. For a field that is missing, it is the line of its table.
         line: usize,
@@ -32,6 +33,7 @@ pub enum Error {
     NoKernelSpeed(String),
     /// The system refused the memory that a probe reads.
     #[error("cannot get {bytes} bytes for the bandwidth probe: {source}; free some memory or raise the limit")]
+    #[non_exhaustive]
     Memory {
         /// How much was asked for.
         bytes: usize,

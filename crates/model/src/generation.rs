@@ -20,7 +20,7 @@ pub enum EarlyStopping {
 /// defaults are those of transformers. Lengths count the start token.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
-pub struct Generation {
+pub struct GenerationConfig {
     /// The decoder's first input.
     pub decoder_start: u32,
     /// The token that must come first after that. A translation puts its target language here.
@@ -41,7 +41,7 @@ pub struct Generation {
     pub no_repeat_ngram_size: usize,
 }
 
-impl Generation {
+impl GenerationConfig {
     pub(crate) fn read(config: &Config<'_>, vocab: usize, default_start: u32) -> Result<Self> {
         let file = config.beside("generation_config.json")?;
         let settings = file.as_ref().unwrap_or(config);

@@ -22,7 +22,7 @@ mod stack;
 pub use error::{Error, Result};
 pub use export::Export;
 pub use file_type::{Fallback, FileType};
-pub use generation::{EarlyStopping, Generation};
+pub use generation::{EarlyStopping, GenerationConfig};
 pub use head::{Classifier, Embedder, Outputs};
 pub use model::{Kind, Model};
 pub use shape::Shape;

@@ -10,7 +10,7 @@ use crate::architectures;
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::file_type::{Fallback, FileType};
-use crate::generation::Generation;
+use crate::generation::GenerationConfig;
 use crate::head::{Classifier, Embedder, Head};
 use crate::inventory::Inventory;
 use crate::net::Net;
@@ -27,7 +27,7 @@ pub enum Kind {
     /// Continues a text: the graph gives the next token's logits.
     Decoder,
     /// Answers a text. [`Model::encoder_graph`] reads it into a cache, which is the context of every step of
-    /// [`Model::graph`]. Those start from [`Generation::decoder_start`].
+    /// [`Model::graph`]. Those start from [`GenerationConfig::decoder_start`].
     EncoderDecoder,
     /// An encoder that gives each token's state, for [`Model::embedder`].
     Embedder,
@@ -54,7 +54,7 @@ pub(crate) struct Built {
     vocab_size: usize,
     details: Vec<(&'static str, String)>,
     head: Option<Head>,
-    encoder: Option<(Graph, Generation)>,
+    encoder: Option<(Graph, GenerationConfig)>,
 }
 
 impl Built {
@@ -73,7 +73,7 @@ impl Built {
     }
 
     /// This decoder, reading what an `encoder` of so many `layers` has left in its cache.
-    pub(crate) fn after(mut self, encoder: Graph, layers: usize, generation: Generation) -> Self {
+    pub(crate) fn after(mut self, encoder: Graph, layers: usize, generation: GenerationConfig) -> Self {
         self.details.insert(0, ("encoder layers", layers.to_string()));
         Self { encoder: Some((encoder, generation)), ..self }
     }
@@ -137,7 +137,7 @@ impl Model {
     }
 
     /// An encoder-decoder's start token and search settings.
-    pub fn generation(&self) -> Option<&Generation> {
+    pub fn generation(&self) -> Option<&GenerationConfig> {
         self.built.encoder.as_ref().map(|(_, generation)| generation)
     }
 

@@ -8,6 +8,7 @@ use crate::{Error, KvCache};
 
 /// The next tokens of one sequence.
 #[derive(Debug)]
+#[must_use]
 pub struct Sequence<'a> {
     pub(crate) cache: &'a mut KvCache,
     pub(crate) context: Option<&'a KvCache>,

@@ -41,6 +41,8 @@ pub fn capacity(rows: usize) -> usize {
 }
 
 /// The options of a [`Runtime`].
+#[derive(Debug)]
+#[must_use]
 pub struct RuntimeBuilder {
     graph: Arc<Graph>,
     weights: Arc<Weights>,
@@ -181,7 +183,7 @@ impl Runtime {
         sequences.iter_mut().for_each(Sequence::advance);
 
         let output = plan.output();
-        let Location::Arena { offset, stride } = output.location else { unreachable!("the verifier checked") };
+        let Location::Arena { offset, stride, .. } = output.location else { unreachable!("the verifier checked") };
         let width = output.row_bytes / size_of::<f32>();
         // SAFETY: the verified buffer is aligned and within the arena, the plan's capacity is at least `outputs`, and
         // the view borrows `self`, so no task runs while it lives.

@@ -4,6 +4,7 @@
 //! controls on which NUMA node its pages land. Each is placed as the tiles that read it are shared out.
 
 use std::collections::HashMap;
+use std::error::Error as StdError;
 use std::hash::BuildHasher;
 use std::ops::Range;
 
@@ -22,15 +23,25 @@ const PIECE_BYTES: usize = 2 << 20;
 pub trait WeightSource: Sync {
     /// Calls `consume` once with `bytes` of the tensor, which are whole rows, or says why it cannot. No byte is asked
     /// for twice, so a source may drop them afterwards. Worker threads call this at the same time.
-    fn read(&self, weight: &WeightInfo, bytes: Range<usize>, consume: &mut dyn FnMut(&[u8])) -> Result<(), String>;
+    fn read(
+        &self,
+        weight: &WeightInfo,
+        bytes: Range<usize>,
+        consume: &mut dyn FnMut(&[u8]),
+    ) -> Result<(), Box<dyn StdError + Send + Sync>>;
 }
 
 /// Tensors' bytes by name.
 impl<S: BuildHasher + Sync> WeightSource for HashMap<String, Vec<u8>, S> {
-    fn read(&self, weight: &WeightInfo, bytes: Range<usize>, consume: &mut dyn FnMut(&[u8])) -> Result<(), String> {
+    fn read(
+        &self,
+        weight: &WeightInfo,
+        bytes: Range<usize>,
+        consume: &mut dyn FnMut(&[u8]),
+    ) -> Result<(), Box<dyn StdError + Send + Sync>> {
         let stored = self.get(&weight.name).ok_or("there is no such tensor")?;
         if stored.len() != weight.bytes() {
-            return Err(format!("it has {} bytes, but its shape and type need {}", stored.len(), weight.bytes()));
+            return Err(format!("it has {} bytes, but its shape and type need {}", stored.len(), weight.bytes()).into());
         }
         consume(stored.get(bytes).ok_or("the bytes are outside the tensor")?);
         Ok(())
@@ -175,7 +186,7 @@ fn read(
             consume(stored);
         }
     };
-    source.read(info, bytes, &mut checked).map_err(|why| problem(info, &why))?;
+    source.read(info, bytes, &mut checked).map_err(|why| problem(info, &why.to_string()))?;
     if delivered { Ok(()) } else { Err(problem(info, "its source did not deliver the bytes that were asked for")) }
 }
 

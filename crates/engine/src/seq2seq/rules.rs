@@ -1,11 +1,11 @@
 //! The tokens that a model's `generation_config.json` forbids or forces. Lengths count the decoder's start token.
 
-use corewise_model::Generation as Settings;
+use corewise_model::GenerationConfig;
 use llguidance::toktrie::SimpleVob;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Rules {
-    pub(super) settings: Settings,
+    pub(super) settings: GenerationConfig,
     /// Empty if they are ignored.
     pub(super) end_tokens: Vec<u32>,
     /// The length at which an answer is cut off.
@@ -13,7 +13,7 @@ pub(crate) struct Rules {
 }
 
 impl Rules {
-    pub(crate) fn new(settings: &Settings, end_tokens: &[u32], max_length: usize) -> Self {
+    pub(crate) fn new(settings: &GenerationConfig, end_tokens: &[u32], max_length: usize) -> Self {
         Self { settings: settings.clone(), end_tokens: end_tokens.to_vec(), max_length }
     }
 

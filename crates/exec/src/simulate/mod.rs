@@ -127,6 +127,13 @@ impl SimulatorBuilder {
     }
 }
 
+impl fmt::Debug for SimulatorBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("SimulatorBuilder");
+        fields.field("threads", &self.threads).field("policy", &self.policy.name()).finish_non_exhaustive()
+    }
+}
+
 /// An executor in virtual time. Its clock, and what it has learned about its workers, carry over from run to run.
 pub struct Simulator {
     seating: Arc<Seating>,

@@ -40,6 +40,7 @@ impl Target {
 
 /// What to compile a graph for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[must_use]
 pub struct Options {
     tokens: usize,
     outputs: usize,

@@ -21,6 +21,7 @@ use crate::{Graph, Options, RowSet, Target, Value};
 #[non_exhaustive]
 pub enum Location {
     /// In the arena. Both numbers are in bytes, and multiples of 64.
+    #[non_exhaustive]
     Arena {
         /// Where the first row starts.
         offset: usize,
@@ -29,6 +30,7 @@ pub enum Location {
     },
     /// In the sequences' pages. Regions of it are given as if it held a row of `f32` for each token of the step. They
     /// cover whole heads, and a read covers every row, which stands for all that the pages hold.
+    #[non_exhaustive]
     Kv {
         /// The layer of the cache.
         layer: usize,
@@ -74,6 +76,8 @@ impl Access {
 }
 
 /// Where a step finds an input or leaves its result.
+///
+/// Whoever runs a plan must know every case, so there will be no more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Slot {
     /// An index into [`Tile::accesses`].

@@ -9,7 +9,7 @@ use corewise_graph::{Activation, Attention, Mask, Value};
 
 use crate::config::Config;
 use crate::error::Result;
-use crate::generation::Generation;
+use crate::generation::GenerationConfig;
 use crate::limits;
 use crate::model::Built;
 use crate::net::Net;
@@ -66,7 +66,7 @@ pub(super) fn build(config: &Config<'_>, net: &mut Net<'_>) -> Result<Built> {
     let x = net.layer_norm("model.decoder.layer_norm", x, d.hidden, EPS)?;
     let logits = net.logits(vocabulary, x)?;
     let decoder = Built::decoder(net.finish(logits)?, context, vocab, d.details());
-    Ok(decoder.after(encoder, e.layers, Generation::read(config, vocab, 2)?))
+    Ok(decoder.after(encoder, e.layers, GenerationConfig::read(config, vocab, 2)?))
 }
 
 fn self_attention(net: &mut Net<'_>, c: &Stack, x: Value, mask: Mask) -> Result<Value> {

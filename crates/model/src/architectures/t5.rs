@@ -12,7 +12,7 @@ use corewise_graph::{Activation, Attention, Mask, RelativeBias, Value};
 use crate::config::Config;
 use crate::error::Result;
 use crate::file_type::Role;
-use crate::generation::Generation;
+use crate::generation::GenerationConfig;
 use crate::limits;
 use crate::model::Built;
 use crate::net::{Bias, Net};
@@ -74,7 +74,7 @@ pub(super) fn build(config: &Config<'_>, net: &mut Net<'_>) -> Result<Built> {
     let context = config.size("n_positions", limits::CONTEXT)?.or(512);
     let details = Stack { layers: decoder_layers, ..c.stack }.details();
     let decoder = Built::decoder(net.finish(logits)?, context, vocab, details);
-    Ok(decoder.after(encoder, layers, Generation::read(config, vocab, 0)?))
+    Ok(decoder.after(encoder, layers, GenerationConfig::read(config, vocab, 0)?))
 }
 
 fn residual(

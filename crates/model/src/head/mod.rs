@@ -15,6 +15,7 @@ const SUPPORTED: &str = "a class that ends in Model, ForMaskedLM, ForTokenClassi
 
 /// The tokens of a text whose outputs a head needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Outputs {
     /// Only the first token's.
     First,

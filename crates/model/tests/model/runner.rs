@@ -17,8 +17,13 @@ use corewise_weights::Checkpoint;
 struct Source<'a>(&'a Model, &'a Checkpoint);
 
 impl WeightSource for Source<'_> {
-    fn read(&self, weight: &WeightInfo, bytes: Range<usize>, consume: &mut dyn FnMut(&[u8])) -> Result<(), String> {
-        self.0.read_weight(self.1, weight, bytes, consume).map_err(|error| error.to_string())
+    fn read(
+        &self,
+        weight: &WeightInfo,
+        bytes: Range<usize>,
+        consume: &mut dyn FnMut(&[u8]),
+    ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+        self.0.read_weight(self.1, weight, bytes, consume).map_err(Into::into)
     }
 }
 

@@ -71,11 +71,13 @@ impl KvPool {
     }
 
     /// Lets at most `pages` be in use at once.
+    #[must_use]
     pub fn with_limit(self, pages: usize) -> Self {
         Self { limit: pages, ..self }
     }
 
     /// Puts each part of a new page on the NUMA node whose workers, in `executor`, will read it.
+    #[must_use]
     pub fn placed_for(self, executor: Arc<Executor>) -> Self {
         Self { executor: Some(executor), ..self }
     }

@@ -13,7 +13,7 @@ impl TileRun<'_> {
     fn declared_heads(&self, slot: Slot) -> (usize, KvHalf, Range<usize>) {
         let Slot::Access(index) = slot else { unreachable!("pages are never in scratch memory") };
         let (plan, access) = (self.data.plan, &self.tile.accesses[index]);
-        let Location::Kv { layer, half } = plan.buffers()[access.buffer].location else {
+        let Location::Kv { layer, half, .. } = plan.buffers()[access.buffer].location else {
             unreachable!("the compiler puts cached keys and values in pages")
         };
         assert!(!access.write || access.rows == self.tile.rows, "a tile writes its own rows");

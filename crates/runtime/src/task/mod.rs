@@ -80,7 +80,7 @@ impl TileRun<'_> {
             }
             Slot::Access(index) => {
                 let (plan, access) = (self.data.plan, &self.tile.accesses[index]);
-                let Location::Arena { offset, stride } = plan.buffers()[access.buffer].location else {
+                let Location::Arena { offset, stride, .. } = plan.buffers()[access.buffer].location else {
                     unreachable!("only attention and cache writes have pages as operands")
                 };
                 let rows = self.data.batch.clip(plan.graph().node(access.value).rows, &access.rows);
@@ -158,7 +158,7 @@ impl TileRun<'_> {
                 rows.for_each(|(index, row)| out.row(index).copy_from_slice(input(0).row(data.batch.outputs[row])))
             }
             Op::Custom(op) => rows.for_each(|(index, _)| op.apply(input(0).row(index), out.row(index))),
-            Op::Norm { kind, gain, eps } => kernels::norm(isa, *kind, data.vector(*gain), *eps, input(0), out),
+            Op::Norm { kind, gain, eps, .. } => kernels::norm(isa, *kind, data.vector(*gain), *eps, input(0), out),
             Op::Matmul(weight) => {
                 kernels::matmul(
                     isa,

@@ -59,7 +59,7 @@ pub(super) fn step<'a>(
 /// block sooner or later and keeps the test quick.
 fn cells(plan: &Plan, access: &Access) -> impl Iterator<Item = usize> {
     let place = match plan.buffers()[access.buffer].location {
-        Location::Arena { offset, stride } => Some((offset, stride)),
+        Location::Arena { offset, stride, .. } => Some((offset, stride)),
         _ => None,
     };
     place.into_iter().flat_map(move |(offset, stride)| {
