@@ -223,7 +223,7 @@ impl Generation {
     }
 
     /// Ends the generation, unless it has ended already. Text that was held back is dropped.
-    pub fn cancel(&mut self) {
+    pub(crate) fn cancel(&mut self) {
         self.finish.get_or_insert(Finish::Cancelled);
     }
 

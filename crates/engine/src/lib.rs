@@ -49,7 +49,7 @@ pub use memory::{Bytes, Memory};
 pub use model::Model;
 pub use options::Options;
 pub use passage::Passage;
-#[cfg(feature = "fuzzing")]
+#[cfg(feature = "unstable-fuzzing")]
 #[doc(hidden)]
 pub use prefix::fuzzing;
 pub use prompt::Prompt;

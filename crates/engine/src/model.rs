@@ -171,12 +171,30 @@ impl Model {
         self.limits.vocab_size
     }
 
-    /// A runtime for the model's graph, to run and trace steps by hand.
+    /// A runtime for the model's graph, to run and trace steps by hand. It shares the weights and the workers, and
+    /// leaves it to the caller to stay within the [context length](Self::context_length).
+    ///
+    /// ```no_run
+    /// use corewise_runtime::Sequence;
+    ///
+    /// let model = corewise_engine::Model::load("model.gguf")?;
+    /// let (mut runtime, mut cache) = (model.runtime()?, model.kv_pool().cache());
+    /// let tokens = model.tokenizer().encode("Once upon a time")?;
+    /// cache.reserve(tokens.len())?;
+    /// let logits = runtime.step(&mut [Sequence::new(&mut cache, &tokens)])?;
+    /// assert_eq!(logits.row(0).len(), model.vocab_size());
+    /// # Ok::<(), corewise_engine::Error>(())
+    /// ```
     pub fn runtime(&self) -> Result<Runtime> {
         self.runtime_for(&self.graph)
     }
 
-    /// The same for an encoder-decoder's encoder, with a pool for the caches that its decoder takes as context.
+    /// A new, empty pool with no limit, for the caches that the steps of a [`runtime`](Self::runtime) take.
+    pub fn kv_pool(&self) -> KvPool {
+        self.pool_for(&self.graph)
+    }
+
+    /// A runtime for an encoder-decoder's encoder, with a pool for the caches that its decoder takes as context.
     pub fn source_runtime(&self) -> Result<Option<(Runtime, KvPool)>> {
         self.source_graph.as_ref().map(|graph| Ok((self.runtime_for(graph)?, self.pool_for(graph)))).transpose()
     }
@@ -208,11 +226,6 @@ impl Model {
             Some(Err(found @ Error::Runtime(corewise_runtime::Error::NonFinite { .. }))) => found,
             _ => error,
         }
-    }
-
-    /// An empty pool of pages for the sequences of such steps.
-    pub fn kv_pool(&self) -> KvPool {
-        self.pool_for(&self.graph)
     }
 
     fn pool_for(&self, graph: &Graph) -> KvPool {

@@ -220,7 +220,7 @@ pub struct Node {
 
 impl Node {
     /// How its result is stored.
-    pub fn element(&self) -> ActivationType {
+    pub(crate) fn element(&self) -> ActivationType {
         match self.op {
             Op::Quantize(element) => element,
             _ => ActivationType::F32,

@@ -19,5 +19,5 @@ mod tests;
 pub use batch::Sequence;
 pub use error::Error;
 pub use kv::{KvCache, KvPage, KvPool};
-pub use runtime::{Runtime, RuntimeBuilder, capacity, target, task_graph};
+pub use runtime::{Runtime, RuntimeBuilder, plan_options, target, task_graph};
 pub use weights::{WeightSource, Weights};

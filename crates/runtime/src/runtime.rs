@@ -33,9 +33,15 @@ pub fn task_graph(plan: &Plan) -> TaskGraph {
     graph.build().expect("a verified plan's edges all lead forward")
 }
 
-/// The capacity of the plan that serves `rows` rows. Steps clip tiles to their rows, so a few sizes serve them all, but
-/// they are close enough together that work is still shared out evenly.
-pub fn capacity(rows: usize) -> usize {
+/// The options of the plan that a [`Runtime`] compiles for a step of this size. Steps of similar sizes share a plan;
+/// which ones do may change with any release.
+pub fn plan_options(tokens: usize, outputs: usize) -> Options {
+    Options::new(capacity(tokens), capacity(outputs))
+}
+
+/// Steps clip tiles to their rows, so a few sizes serve them all, but they are close enough together that work is
+/// still shared out evenly.
+fn capacity(rows: usize) -> usize {
     let rows = rows.min(u32::MAX as usize);
     if rows <= 64 { rows.next_power_of_two() } else { rows.next_multiple_of(rows.next_power_of_two() / 4) }
 }
@@ -141,7 +147,8 @@ impl Runtime {
         self.checking = on;
     }
 
-    /// One of the graph's matrices as the kernels read it, or `None` for a vector.
+    /// One of the graph's matrices as the kernels read it, or `None` for a vector. Its bytes are the very ones
+    /// that steps read, so they show where it lies in memory. Their layout may change with any release.
     pub fn matrix(&self, weight: Weight) -> Option<Packed<'_>> {
         self.options.graph.weights().get(weight.index())?.rows?;
         Some(self.options.weights.matrix(self.weight_index[weight.index()]))
@@ -193,8 +200,7 @@ impl Runtime {
     /// The index of the plan for a step of this size. Memory grows only here, and before the plan is kept.
     fn prepare(&mut self, tokens: usize, outputs: usize) -> Result<usize, Error> {
         let RuntimeBuilder { graph, executor, target, fusion, tiling, .. } = &self.options;
-        let [tokens, outputs] = [tokens, outputs].map(capacity);
-        let options = Options::new(tokens, outputs).fusion(*fusion).tiling(*tiling);
+        let options = plan_options(tokens, outputs).fusion(*fusion).tiling(*tiling);
         if let Some(index) = self.plans.iter().position(|(plan, _)| *plan.options() == options) {
             return Ok(index);
         }
@@ -208,7 +214,7 @@ impl Runtime {
             let fresh = (0..executor.threads()).map(|_| Memory::new("scratch tiles", plan.scratch_bytes()));
             self.scratch = fresh.collect::<Result<_, _>>()?;
         }
-        self.batch.reserve(tokens);
+        self.batch.reserve(capacity(tokens));
         let job = executor.prepare(task_graph(&plan));
         self.plans.push((plan, job));
         Ok(self.plans.len() - 1)

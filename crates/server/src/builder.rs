@@ -30,7 +30,7 @@ impl ServerBuilder {
     /// The default for [`max_choices`](Self::max_choices).
     pub const MAX_CHOICES: usize = 32;
     /// The default for [`keep_alive`](Self::keep_alive).
-    pub const KEEP_ALIVE: Duration = Duration::from_secs(2);
+    const KEEP_ALIVE: Duration = Duration::from_secs(2);
 
     pub(crate) fn new() -> Self {
         let (max_body, max_choices, keep_alive) = (Self::MAX_BODY, Self::MAX_CHOICES, Self::KEEP_ALIVE);
@@ -68,7 +68,7 @@ impl ServerBuilder {
         Self { max_choices: choices, ..self }
     }
 
-    /// How long a stream stays silent before it sends a comment. It is at least a millisecond.
+    /// How long a stream stays silent before it sends a comment: two seconds by default, and at least a millisecond.
     pub fn keep_alive(self, interval: Duration) -> Self {
         Self { keep_alive: interval.clamp(Duration::from_millis(1), Duration::from_secs(u32::MAX.into())), ..self }
     }

@@ -17,6 +17,6 @@ mod tools;
 pub use builder::ServerBuilder;
 pub use error::Error;
 pub use server::Server;
-#[cfg(feature = "fuzzing")]
+#[cfg(feature = "unstable-fuzzing")]
 #[doc(hidden)]
 pub use tools::fuzzing;

@@ -61,7 +61,7 @@ pub enum ErrorKind {
     /// The file contradicts its format or itself.
     #[error("{0}; the file is damaged, so download or convert it again")]
     Malformed(String),
-    /// A count or size is beyond the [`limits`](crate::limits).
+    /// A count or size is beyond a limit, which is set far above what real models need.
     #[error("{what} is {value}, over the limit of {limit}; the file is damaged or is not a model")]
     #[non_exhaustive]
     OverLimit {

@@ -5,7 +5,7 @@ mod error;
 mod format;
 mod gguf;
 mod hugging_face;
-pub mod limits;
+mod limits;
 mod mapping;
 mod store;
 

@@ -5,8 +5,12 @@
 use std::fs;
 use std::io::{Cursor, Write};
 
-use corewise_weights::{Checkpoint, limits};
+use corewise_weights::Checkpoint;
 use zip::write::SimpleFileOptions;
+
+// As in docs/limits.md.
+const JSON_VALUES: usize = 2_097_152;
+const PICKLE_STEPS: usize = 1_048_576;
 
 /// This process's CPU time in hundredths of a second, and its peak resident kilobytes.
 fn usage() -> (u64, u64) {
@@ -43,11 +47,11 @@ fn refusals_are_quick_and_small() {
         (gguf(0, 1, &[&key[..], b"\x08\0\0\0", &huge].concat()), "{}".to_owned()),
         (gguf(0, 1, &[&key[..], &b"\x09\0\0\0\x01\0\0\0\0\0\0\0".repeat(100_000)].concat()), "{}".to_owned()),
         ([&huge[..], b"{\"a\""].concat(), "{}".to_owned()),
-        (safetensors(&format!("{{\"a\":[{}", "0,".repeat(limits::JSON_VALUES))), "{}".to_owned()),
+        (safetensors(&format!("{{\"a\":[{}", "0,".repeat(JSON_VALUES))), "{}".to_owned()),
         (empty(), "[".repeat(1_000_000)),
-        (empty(), format!("[{}", "0,".repeat(limits::JSON_VALUES))),
-        (pytorch(&b"N\x85\x94".repeat(limits::PICKLE_STEPS)), "{}".to_owned()),
-        (pytorch(&[&b"N"[..], &b"\x85".repeat(limits::PICKLE_STEPS)].concat()), "{}".to_owned()),
+        (empty(), format!("[{}", "0,".repeat(JSON_VALUES))),
+        (pytorch(&b"N\x85\x94".repeat(PICKLE_STEPS)), "{}".to_owned()),
+        (pytorch(&[&b"N"[..], &b"\x85".repeat(PICKLE_STEPS)].concat()), "{}".to_owned()),
     ];
     for (index, (weights, config)) in cases.into_iter().enumerate() {
         let folder = tempfile::tempdir().unwrap();

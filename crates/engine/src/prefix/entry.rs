@@ -57,7 +57,7 @@ pub(super) fn read(bytes: &[u8]) -> Option<(Key, &[u8])> {
 }
 
 /// Entry points for fuzzers.
-#[cfg(feature = "fuzzing")]
+#[cfg(feature = "unstable-fuzzing")]
 pub mod fuzzing {
     use super::{Key, PAGE_POSITIONS, read, write, xxh3_128};
 

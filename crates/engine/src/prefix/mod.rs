@@ -13,7 +13,7 @@ use std::hash::{BuildHasher, RandomState};
 use corewise_kernels::PAGE_POSITIONS;
 use corewise_runtime::{Error, KvCache, KvPage, KvPool};
 pub(crate) use disk::{Disk, Warn};
-#[cfg(feature = "fuzzing")]
+#[cfg(feature = "unstable-fuzzing")]
 pub use entry::fuzzing;
 use tree::Tree;
 

@@ -52,8 +52,8 @@ impl Policy for Static {
 }
 
 /// A baseline: workers take each phase's tasks from one shared counter, and a barrier follows.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Dynamic;
+#[derive(Debug, Clone, Copy)]
+struct Dynamic;
 
 impl Policy for Dynamic {
     fn name(&self) -> &str {
@@ -70,8 +70,8 @@ impl Policy for Dynamic {
 }
 
 /// Classic work stealing: tasks stay with the worker that made them ready, and victims are random.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Steal;
+#[derive(Debug, Clone, Copy)]
+struct Steal;
 
 impl Policy for Steal {
     fn name(&self) -> &str {
@@ -88,8 +88,8 @@ impl Policy for Steal {
 }
 
 /// List scheduling: a free worker takes from the ready batch with the longest path still ahead of it.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct CriticalPath;
+#[derive(Debug, Clone, Copy)]
+struct CriticalPath;
 
 impl Policy for CriticalPath {
     fn name(&self) -> &str {

@@ -5,7 +5,7 @@
 
 mod builtin;
 
-pub use builtin::{CriticalPath, Dynamic, Locality, NAMES, Static, Steal, by_name};
+pub use builtin::{Locality, NAMES, Static, by_name};
 
 use crate::{Cpu, TaskId};
 

@@ -155,11 +155,6 @@ impl Topology {
         &self.reason
     }
 
-    /// The tightest cgroup quota, in CPUs.
-    pub fn cpu_quota(&self) -> Option<f64> {
-        self.cpu_quota
-    }
-
     /// The usable CPUs, by id.
     pub fn cpus(&self) -> &[Cpu] {
         &self.cpus
@@ -170,29 +165,16 @@ impl Topology {
         &self.nodes
     }
 
-    /// The smallest level 1 data cache of any usable CPU.
-    pub fn l1d_bytes(&self) -> usize {
-        self.smallest(|cpu| cpu.l1d_bytes)
-    }
-
     /// The smallest L2 capacity that a core has to itself: a cache shared by four cores counts a quarter.
     pub fn l2_bytes(&self) -> usize {
-        self.smallest(|cpu| cpu.l2_bytes / count_cores(self.cpus.iter().filter(|other| other.l2 == cpu.l2)))
-    }
-
-    /// The largest whole L3 cache; zero if there is none.
-    pub fn l3_bytes(&self) -> usize {
-        self.cpus.iter().map(|cpu| cpu.l3_bytes).max().unwrap_or(0)
+        let share = |cpu: &Cpu| cpu.l2_bytes / count_cores(self.cpus.iter().filter(|other| other.l2 == cpu.l2));
+        self.cpus.iter().map(share).min().unwrap_or(0)
     }
 
     /// The relative latency between two nodes, if both are listed.
-    pub fn node_distance(&self, from: NodeId, to: NodeId) -> Option<u32> {
+    pub(crate) fn node_distance(&self, from: NodeId, to: NodeId) -> Option<u32> {
         let position = |id| self.nodes.iter().position(|node| node.id == id);
         Some(self.nodes[position(from)?].distances[position(to)?])
-    }
-
-    fn smallest(&self, size: impl Fn(&Cpu) -> usize) -> usize {
-        self.cpus.iter().map(size).min().unwrap_or(0)
     }
 }
 
@@ -212,15 +194,9 @@ pub struct TopologyBuilder {
 }
 
 impl TopologyBuilder {
-    /// Adds CPUs.
+    /// Adds CPUs. The distance between any two of their nodes is 20.
     pub fn cpus(mut self, cpus: impl IntoIterator<Item = Cpu>) -> Self {
         self.cpus.extend(cpus);
-        self
-    }
-
-    /// Sets the distance between two nodes, both ways. Unless set, it is 10 within a node and 20 between nodes.
-    pub fn node_distance(mut self, a: NodeId, b: NodeId, distance: u32) -> Self {
-        self.distances.push((a, b, distance));
         self
     }
 

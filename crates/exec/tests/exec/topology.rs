@@ -1,6 +1,6 @@
 //! Discovery, on made-up copies of `/sys` and `/proc`.
 
-use corewise_exec::{CoreKind, Cpu, Distance, Error, NodeId, Topology};
+use corewise_exec::{CoreKind, Cpu, Distance, Error, Topology};
 use std::{fmt::Display, fs};
 use tempfile::TempDir;
 
@@ -61,7 +61,8 @@ fn smt_siblings_and_caches() {
     let topology = ryzen().read();
     assert_eq!(topology.default_threads(), 12);
     assert!(topology.reason().contains("SMT"));
-    assert_eq!([topology.l1d_bytes(), topology.l2_bytes(), topology.l3_bytes()], [32 << 10, 1 << 20, 32 << 20]);
+    assert!(topology.cpus().iter().all(|cpu| [cpu.l1d_bytes, cpu.l3_bytes] == [32 << 10, 32 << 20]));
+    assert_eq!(topology.l2_bytes(), 1 << 20);
     let from_first = |id: usize| topology.cpus()[0].distance(&topology.cpus()[id]);
     assert_eq!([12, 17, 6].map(from_first), [Distance::Core, Distance::L3, Distance::Node]);
 
@@ -139,7 +140,7 @@ fn sparse_nodes_and_one_without_cpus() {
     let topology = root.read();
     assert_eq!(topology.cpus().iter().map(|cpu| cpu.node.0).collect::<Vec<_>>(), [0, 8, 0, 8]);
     assert_eq!(topology.nodes().len(), 2);
-    assert_eq!(topology.node_distance(NodeId(0), NodeId(8)), Some(32));
+    assert_eq!(topology.nodes()[0].distances[1], 32);
 }
 
 #[test]
@@ -158,7 +159,7 @@ fn nonsense_in_the_files_is_ignored() {
     root.write("proc/self/status", "Cpus_allowed_list:\t0-99999999999").write("proc/self/cgroup", "junk\n0::/../..");
     root.write("sys/fs/cgroup/cpu.max", "5 0").write(format!("{CPU}/cpu1/topology/thread_siblings_list"), "3-1");
     root.cache(0, 0, (1, "Data", "99999999999999999G"), "");
-    assert_eq!((root.read().default_threads(), root.read().l1d_bytes()), (4, 32 << 10));
+    assert_eq!((root.read().default_threads(), root.read().cpus()[0].l1d_bytes), (4, 32 << 10));
 }
 
 #[test]

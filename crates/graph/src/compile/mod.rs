@@ -28,12 +28,12 @@ impl Target {
     }
 
     /// The threads that will run the plan.
-    pub fn workers(&self) -> usize {
+    pub(crate) fn workers(&self) -> usize {
         self.workers
     }
 
     /// Each one's L2 cache.
-    pub fn l2_bytes(&self) -> usize {
+    pub(crate) fn l2_bytes(&self) -> usize {
         self.l2_bytes
     }
 }
@@ -65,7 +65,7 @@ impl Options {
     }
 
     /// The most rows that a value of this kind has.
-    pub fn capacity(&self, rows: RowSet) -> usize {
+    pub(crate) fn capacity(&self, rows: RowSet) -> usize {
         match rows {
             RowSet::Tokens => self.tokens,
             RowSet::Outputs => self.outputs,

@@ -69,7 +69,7 @@ pub struct Access {
 
 impl Access {
     /// Whether the two have a byte in common.
-    pub fn overlaps(&self, other: &Access) -> bool {
+    pub(crate) fn overlaps(&self, other: &Access) -> bool {
         let meet = |a: &Range<usize>, b: &Range<usize>| a.start < b.end && b.start < a.end;
         self.buffer == other.buffer && meet(&self.rows, &other.rows) && meet(&self.bytes, &other.bytes)
     }

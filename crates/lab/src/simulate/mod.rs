@@ -143,8 +143,7 @@ struct Run<'a> {
 impl Run<'_> {
     fn step<'p>(&mut self, plans: &'p mut Plans, step: Step) -> Result<(&'p Plan, Trace)> {
         let Simulation { fusion, tiling, kv_type, .. } = *self.options;
-        let [rows, outputs] = [step.rows(), step.outputs()].map(corewise_runtime::capacity);
-        let options = Options::new(rows, outputs).fusion(fusion).tiling(tiling);
+        let options = corewise_runtime::plan_options(step.rows(), step.outputs()).fusion(fusion).tiling(tiling);
         let compiled = match plans.entry(options) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {

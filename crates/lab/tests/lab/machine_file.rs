@@ -11,7 +11,8 @@ fn the_built_in_machines_have_their_specified_cores_and_caches() {
     let topology = |name| Machine::built_in(name).unwrap().topology();
     let ryzen = topology("7845HX");
     assert_eq!((ryzen.cpus().len(), ryzen.default_threads()), (24, 12));
-    assert_eq!((ryzen.l1d_bytes(), ryzen.l2_bytes(), ryzen.l3_bytes()), (32 << 10, 1 << 20, 32 << 20));
+    assert!(ryzen.cpus().iter().all(|cpu| [cpu.l1d_bytes, cpu.l3_bytes] == [32 << 10, 32 << 20]));
+    assert_eq!(ryzen.l2_bytes(), 1 << 20);
     assert_eq!(ryzen.cpus().iter().filter(|cpu| cpu.l3 == ryzen.cpus()[0].l3).count(), 12);
 
     let ultra = topology("265kf");

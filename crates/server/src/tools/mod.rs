@@ -3,7 +3,7 @@
 mod parser;
 
 use corewise_engine::{Chat, Constraint, EncodeOptions, Message, Model, Tokenizer};
-#[cfg(feature = "fuzzing")]
+#[cfg(feature = "unstable-fuzzing")]
 pub use parser::fuzzing;
 pub(crate) use parser::{Call, Parser};
 use serde_json::{Value, json};

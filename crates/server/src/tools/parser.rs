@@ -128,8 +128,8 @@ fn ends_within_string(json: &str) -> bool {
 }
 
 /// Entry points for fuzzers.
-#[cfg(any(test, feature = "fuzzing"))]
-#[cfg_attr(not(feature = "fuzzing"), allow(unreachable_pub))]
+#[cfg(any(test, feature = "unstable-fuzzing"))]
+#[cfg_attr(not(feature = "unstable-fuzzing"), allow(unreachable_pub))]
 pub mod fuzzing {
     use super::{Call, Parser, Style, Value};
 

@@ -61,11 +61,6 @@ impl Metadata {
         self.array(key, "f32", |array| if let Array::F32(items) = array { Some(&items[..]) } else { None })
     }
 
-    /// An array of booleans.
-    pub fn bools(&self, key: &str) -> Result<Option<&[bool]>> {
-        self.array(key, "booleans", |array| if let Array::Bool(items) = array { Some(&items[..]) } else { None })
-    }
-
     fn array<'a, T>(&'a self, key: &str, of: &str, cast: impl Fn(&'a Array) -> Option<T>) -> Result<Option<T>> {
         let expected = format!("an array of {of}");
         self.typed(key, &expected, |value| if let Value::Array(array) = value { cast(array) } else { None })

@@ -83,7 +83,7 @@ fn a_vocabulary_alone_opens_and_getters_are_typed() {
     assert_eq!((tokens.get(2), tokens.get(3)), (Some("ab"), None));
     assert_eq!(metadata.integers::<i32>("kinds").unwrap().unwrap(), [1, -1]);
     assert_eq!(metadata.floats("scores").unwrap().unwrap(), [0.5]);
-    assert_eq!(metadata.bools("flags").unwrap().unwrap(), [true, false]);
+    assert_eq!(metadata.get("flags"), Some(&Value::Array(Array::Bool(vec![true, false]))));
     assert_eq!(metadata.get("nested"), Some(&Value::Array(Array::Array(vec![Array::U8(vec![7])]))));
     assert_eq!(metadata.integer::<u32>("id").unwrap(), Some(300));
     assert_eq!(metadata.float("eps").unwrap(), Some(0.25));

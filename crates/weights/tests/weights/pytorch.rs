@@ -2,7 +2,7 @@
 
 use std::io::{Cursor, Write};
 
-use corewise_weights::{Checkpoint, DType, limits};
+use corewise_weights::{Checkpoint, DType};
 use serde_json::json;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
@@ -73,7 +73,7 @@ fn anything_but_a_table_of_tensors_is_refused() {
         (b"}.".to_vec(), "no table"),
         (b"h\x07.".to_vec(), "never stored"),
         (b"X\xff\xff\xff\xff".to_vec(), "ends early"),
-        (vec![b'N'; limits::PICKLE_STEPS + 1], "instructions"),
+        (vec![b'N'; (1 << 20) + 1], "instructions"),
         (table(&[float(1, &[6])]), "does not fit"),
         (table(&[float(0, &[-1])]), "natural number"),
         (table(&[float(0, &[1; 9])]), "rank"),
