@@ -1,6 +1,7 @@
 use std::collections::BTreeSet;
 
 use corewise_graph::{Mask, Op, RopePairs};
+use corewise_model::{FileType, Shape};
 use serde_json::json;
 
 use crate::fixtures::{Files, folder, gguf};
@@ -133,5 +134,14 @@ fn the_head_size_need_not_be_hidden_over_heads() {
         }
         let layer = files.load().unwrap().graph().kv_layers()[0];
         assert_eq!((layer.heads, layer.head_dim), (1, 8));
+    }
+}
+
+#[test]
+fn shapes_have_their_models_published_sizes() {
+    for (shape, published) in [(Shape::TINYLLAMA, 1_100_048_384), (Shape::LLAMA_8B, 8_030_261_248)] {
+        let graph = shape.graph(FileType::Q4_K_M).unwrap();
+        let sizes = graph.weights().iter().map(|weight| (weight.rows.unwrap_or(1) * weight.cols) as u64);
+        assert_eq!(sizes.sum::<u64>(), published);
     }
 }
