@@ -15,6 +15,8 @@
 //! A [`Model`] holds the weights and the worker threads, and is shared. A [`Session`] holds one sequence's KV cache.
 //! A [`Scheduler`] runs many requests together, and reuses the prefixes that they share.
 //! A [`Generation`] turns logits into text, whoever computed them. An [`Encoder`] embeds or classifies.
+//!
+//! Schemas are `serde_json::Value`s, so version 1 of `serde_json` is part of this API. No other third-party crate is.
 #![forbid(unsafe_code)]
 
 mod constraint;

@@ -23,6 +23,8 @@
 //! })?;
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! [`Topology`] and [`WorkerTimes`] implement `Serialize`, so version 1 of `serde` is part of this API.
 
 #![allow(unexpected_cfgs, reason = "`--cfg loom` selects the model checker")]
 

@@ -2,6 +2,7 @@
 //!
 //! A [`Runner`] times or profiles a [`Workload`] on a loaded model. A [`Simulation`] gives the same [`Profile`] for any
 //! [`Machine`], from shapes alone. A [`Sweep`] does either over many settings, and returns a [`Report`].
+//! Results implement `Serialize`, so version 1 of `serde` is part of this API.
 //!
 //! ```
 //! use corewise_lab::{FileType, Machine, Shape, Simulation, Workload};
