@@ -116,3 +116,10 @@ fn blank_lines_keep_their_place_in_any_encoding() {
     assert_eq!(decode_lines(b"a\nb").unwrap(), ["a", "b"]);
     assert!(decode_lines(b"").unwrap().is_empty());
 }
+
+#[test]
+fn a_strangers_text_need_not_spell_control_tokens() {
+    let ids = |input| bert().encode_input(input).unwrap().ids().to_vec();
+    assert_eq!(ids(Input::new("of [SEP]")), [2, 6, 3, 3]);
+    assert_eq!(ids(Input::new("of [SEP]").parse_control(false)), [2, 6, 1, 1, 1, 3]);
+}
