@@ -41,7 +41,7 @@ fn block(net: &mut Net<'_>, c: &Decoder, x: Value, angles: Value) -> Result<Valu
     Ok(net.ops.add(x, fed)?)
 }
 
-fn attention(net: &mut Net<'_>, c: &Decoder, x: Value, angles: Value) -> Result<Value> {
+pub(super) fn attention(net: &mut Net<'_>, c: &Decoder, x: Value, angles: Value) -> Result<Value> {
     let (q_width, kv_width, group) = (c.heads * c.head_dim, c.kv_heads * c.head_dim, c.heads / c.kv_heads);
     let mut q = net.linear("self_attn.q_proj", x, [q_width, c.hidden], c.qkv_bias, Role::Other)?;
     let mut k = net.linear("self_attn.k_proj", x, [kv_width, c.hidden], c.qkv_bias, Role::Other)?;
@@ -58,7 +58,7 @@ fn attention(net: &mut Net<'_>, c: &Decoder, x: Value, angles: Value) -> Result<
     net.linear("self_attn.o_proj", mixed, [c.hidden, q_width], c.output_bias, Role::AttentionOutput)
 }
 
-fn feed_forward(net: &mut Net<'_>, c: &Decoder, x: Value) -> Result<Value> {
+pub(super) fn feed_forward(net: &mut Net<'_>, c: &Decoder, x: Value) -> Result<Value> {
     let gate = net.linear("mlp.gate_proj", x, [c.ffn, c.hidden], c.mlp_bias, Role::Other)?;
     let up = net.linear("mlp.up_proj", x, [c.ffn, c.hidden], c.mlp_bias, Role::Other)?;
     let gate = net.ops.activate(gate, c.activation)?;
