@@ -146,8 +146,8 @@ impl Options {
         Self { speculate: tokens, ..self }
     }
 
-    /// The width of an encoder-decoder's beam search, up to 64; 1 turns it off. By default it is the model's own, unless
-    /// another option rules a search out. The answer comes whole, when the search is over.
+    /// The width of an encoder-decoder's beam search, up to 64; 1 turns it off. By default it is the model's own,
+    /// unless another option rules a search out. The answer comes whole, when the search is over.
     pub fn beams(self, beams: usize) -> Self {
         Self { beams: Some(beams), ..self }
     }

@@ -34,7 +34,10 @@ pub(crate) struct Args {
     #[arg(long, value_name = "NAME|FILE|host")]
     kernels: Option<PathBuf>,
     /// Built-in model shapes, in place of -m
-    #[arg(long, value_name = "NAME,...", value_delimiter = ',', value_parser = PossibleValuesParser::new(Shape::ALL.iter().map(|shape| shape.name())))]
+    #[arg(
+        long, value_name = "NAME,...", value_delimiter = ',',
+        value_parser = PossibleValuesParser::new(Shape::ALL.iter().map(|shape| shape.name())),
+    )]
     shape: Vec<String>,
     /// The shapes' file types [default: Q4_K_M]
     #[arg(
