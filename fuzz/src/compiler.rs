@@ -1,10 +1,8 @@
 //! The compiler and the runtime against the naive interpreter, on the graphs and checks of the runtime's own tests.
 
-#[path = "../../crates/runtime/src/tests/checks.rs"]
+// These are links into crates/runtime/src/tests, which a package holds as copies.
 mod checks;
-#[path = "../../crates/runtime/src/tests/interpreter.rs"]
 mod interpreter;
-#[path = "../../crates/runtime/src/tests/random_graph.rs"]
 #[expect(dead_code, reason = "only the tests start from a seed alone")]
 mod random_graph;
 

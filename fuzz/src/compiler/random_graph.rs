@@ -1,0 +1,1 @@
+../../../crates/runtime/src/tests/random_graph.rs
