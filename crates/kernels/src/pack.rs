@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use crate::DType;
-use crate::format::{Layout, MAX_BLOCK_BYTES};
+use crate::format::{Layout, MAX_BLOCK_BYTES, weave};
 use crate::simd::{LANES, VECTOR_BYTES};
 
 /// The rows of one panel. Matmul tiles start on a multiple of it.
@@ -131,11 +131,6 @@ impl<'a> Packed<'a> {
     pub(crate) fn panel(&self, index: usize) -> &'a [u8] {
         &self.bytes[index * self.panel_bytes()..][..self.panel_bytes()]
     }
-
-    /// The start of its panels, which follow each other.
-    pub(crate) fn as_ptr(&self) -> *const u8 {
-        self.bytes.as_ptr()
-    }
 }
 
 /// Interleaves 16 whole rows. It is generic so that each format gets loops of known length.
@@ -144,11 +139,18 @@ pub(crate) fn pack_panel<F: crate::format::Format>(source: &[u8], out: &mut [u8]
     let row_bytes = source.len() / LANES;
     // A run of blocks that fills a cache line or more of each row, so that no line is fetched twice.
     let run = VECTOR_BYTES.div_ceil(layout.bytes);
+    let mut unwoven = [0; MAX_BLOCK_BYTES * LANES];
     for (index, blocks) in out.chunks_mut(run * layout.panel_bytes()).enumerate() {
         for (lane, row) in source.chunks_exact(row_bytes).take(LANES).enumerate() {
             let stored = row[index * run * layout.bytes..].chunks_exact(layout.bytes);
             for (stored, block) in stored.zip(blocks.chunks_exact_mut(layout.panel_bytes())) {
                 insert_block(&layout, stored, lane, block);
+            }
+        }
+        if const { F::LAYOUT.weave.is_some() } {
+            for block in blocks.chunks_exact_mut(layout.panel_bytes()) {
+                unwoven[..block.len()].copy_from_slice(block);
+                weave::pack::<F>(&unwoven, block);
             }
         }
     }
@@ -178,6 +180,13 @@ fn insert_block(layout: &Layout, stored: &[u8], lane: usize, block: &mut [u8]) {
 
 fn extract_block(layout: &Layout, block: &[u8], lane: usize, stored: &mut [u8]) {
     for_each_field(layout, lane, |to, from| stored[to].copy_from_slice(&block[from]));
+    if let Some(weave) = layout.weave {
+        let bytes = &mut stored[layout.words_at..][..4 * layout.words()];
+        let [mut packed, mut words] = [[0u32; MAX_BLOCK_BYTES / 4]; 2];
+        bytemuck::cast_slice_mut(&mut packed[..layout.words()]).copy_from_slice(bytes);
+        weave.restore(layout.len / 32, &packed, &mut words);
+        bytes.copy_from_slice(bytemuck::cast_slice(&words[..layout.words()]));
+    }
     if layout.leads_with_bits {
         // Spreading rotates a bit's 5-bit index by three places, so four more rounds bring it home.
         map_word(&mut stored[layout.words_at..], |word| (0..4).fold(word, |word, _| spread_bits(word)));

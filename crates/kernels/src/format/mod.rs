@@ -1,6 +1,6 @@
 //! What a weight format supplies: its layout, a scalar decoder and encoder, and an unpack to vector lanes.
 //!
-//! Packing knows no format. It interleaves the stored blocks of 16 rows four bytes at a time, so that each lane of a
+//! Packing knows only a format's layout. It interleaves the stored blocks of 16 rows four bytes at a time, so that each lane of a
 //! vector holds one word of one row's block. A format's unpack is then its own bit twiddling, on 16 rows at once, and
 //! leaves four consecutive weights of one row in each lane. No horizontal sum is ever needed.
 
@@ -14,12 +14,14 @@ pub(crate) mod q45_k;
 pub(crate) mod q5;
 pub(crate) mod q6_k;
 pub(crate) mod q8;
+pub(crate) mod weave;
 
 use std::marker::PhantomData;
 
 use half::f16;
 
 use crate::simd::{LANES, Simd, VECTOR_BYTES};
+use weave::Weave;
 
 /// The bytes of the largest block.
 pub(crate) const MAX_BLOCK_BYTES: usize = 256;
@@ -37,12 +39,18 @@ pub(crate) struct Layout {
     /// Whether the first word holds one bit of each of 32 elements. Packing spreads those so that bit `i` of byte `j`
     /// belongs to element `4 * i + j`.
     pub(crate) leads_with_bits: bool,
+    /// How packing rearranges the words, if it does.
+    pub(crate) weave: Option<Weave>,
 }
 
 impl Layout {
     pub(crate) const fn new(len: usize, bytes: usize, halves: &'static [usize], words_at: usize) -> Self {
         assert!(bytes <= MAX_BLOCK_BYTES && (bytes - 2 * halves.len()).is_multiple_of(4));
-        Self { len, bytes, halves, words_at, leads_with_bits: false }
+        Self { len, bytes, halves, words_at, leads_with_bits: false, weave: None }
+    }
+
+    const fn woven(self, weave: Weave) -> Self {
+        Self { weave: Some(weave), ..self }
     }
 
     pub(crate) const fn words(&self) -> usize {

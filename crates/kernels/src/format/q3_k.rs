@@ -3,6 +3,7 @@
 //! A scale is stored plus 32. Its low four bits are a nibble of the first 8 bytes, its top two are in the last 4.
 
 use super::fit::{Even, Fit256};
+use super::weave::{self, Field, Weave};
 use super::{Format, Layout, Offset, PanelBlock, Quantized, bits, half_at, put_half};
 use crate::simd::Simd;
 
@@ -10,7 +11,13 @@ use crate::simd::Simd;
 pub(crate) struct Q3K;
 
 impl Format for Q3K {
-    const LAYOUT: Layout = Layout::new(256, 110, &[108], 0);
+    const LAYOUT: Layout = Layout::new(256, 110, &[108], 0).woven(Weave {
+        widths: [2, 1],
+        parts: |group, quad| {
+            [Field { word: 8 + 8 * (group / 4) + quad, from: 2 * (group % 4) }, Field { word: quad, from: group }]
+        },
+        header: (24, 3),
+    });
 }
 
 impl Quantized for Q3K {
@@ -42,13 +49,13 @@ impl Quantized for Q3K {
 
     #[inline(always)]
     fn quants<S: Simd>(block: PanelBlock<S, Self>, group: usize, quad: usize) -> S::I {
-        block.simd.or(block.bits(8 + 8 * (group / 4) + quad, 2 * (group % 4), 2, 0), block.bits(quad, group, 1, 2))
+        weave::quants(block, group, quad)
     }
 
     #[inline(always)]
     fn scales<S: Simd>(block: PanelBlock<S, Self>, word: usize) -> S::I {
         let s = block.simd;
-        let stored = s.or(block.bits(24 + word % 2, 4 * (word / 2), 4, 0), block.bits(26, 2 * word, 2, 4));
+        let stored = s.or(block.bits(word % 2, 4 * (word / 2), 4, 0), block.bits(2, 2 * word, 2, 4));
         s.sub_bytes(stored, s.splat_byte(32))
     }
 }

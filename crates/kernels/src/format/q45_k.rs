@@ -5,6 +5,7 @@
 //! top two bits above the first four.
 
 use super::fit::{Even, Fit256};
+use super::weave::{self, Field, Weave};
 use super::{Format, Layout, Offset, PanelBlock, Quantized, bits, half_at, put_half};
 use crate::simd::Simd;
 
@@ -50,7 +51,20 @@ impl<const FIFTH_BIT: bool> Nibbles<FIFTH_BIT> {
 }
 
 impl<const FIFTH_BIT: bool> Format for Nibbles<FIFTH_BIT> {
-    const LAYOUT: Layout = Layout::new(256, if FIFTH_BIT { 176 } else { 144 }, &[0, 2], 4);
+    const LAYOUT: Layout = if FIFTH_BIT {
+        Layout::new(256, 176, &[0, 2], 4).woven(Weave {
+            widths: [4, 1],
+            parts: |group, quad| {
+                [
+                    Field { word: Self::FIRST + 8 * (group / 2) + quad, from: 4 * (group % 2) },
+                    Field { word: 3 + quad, from: group },
+                ]
+            },
+            header: (0, 3),
+        })
+    } else {
+        Layout::new(256, 144, &[0, 2], 4)
+    };
 }
 
 impl<const FIFTH_BIT: bool> Quantized for Nibbles<FIFTH_BIT> {
@@ -86,8 +100,11 @@ impl<const FIFTH_BIT: bool> Quantized for Nibbles<FIFTH_BIT> {
 
     #[inline(always)]
     fn quants<S: Simd>(block: PanelBlock<S, Self>, group: usize, quad: usize) -> S::I {
-        let low = block.bits(Self::FIRST + 8 * (group / 2) + quad, 4 * (group % 2), 4, 0);
-        if FIFTH_BIT { block.simd.or(low, block.bits(3 + quad, group, 1, 4)) } else { low }
+        if FIFTH_BIT {
+            weave::quants(block, group, quad)
+        } else {
+            block.bits(Self::FIRST + 8 * (group / 2) + quad, 4 * (group % 2), 4, 0)
+        }
     }
 
     #[inline(always)]

@@ -1,6 +1,7 @@
 //! Q5_0 and Q5_1: a word of fifth bits and 32 nibbles, after a scale, or after a scale and a minimum.
 
 use super::fit::Fit32;
+use super::weave::{self, Field, Weave};
 use super::{Format, Layout, Offset, PanelBlock, Quantized, bits, half_at, nibble, put_half, put_nibbles};
 use crate::simd::Simd;
 
@@ -15,16 +16,17 @@ fn put_quants(words: &mut [u8], quants: &[u8]) {
     }
 }
 
-#[inline(always)]
-fn quants<S: Simd, F: Format>(block: PanelBlock<S, F>, quad: usize) -> S::I {
-    block.simd.or(block.nibbles(1, quad), block.bits(0, quad, 1, 4))
-}
+const WEAVE: Weave = Weave {
+    widths: [4, 1],
+    parts: |_, quad| [Field { word: 1 + quad % 4, from: 4 * (quad / 4) }, Field { word: 0, from: quad }],
+    header: (0, 0),
+};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Q5Zero;
 
 impl Format for Q5Zero {
-    const LAYOUT: Layout = Layout { leads_with_bits: true, ..Layout::new(32, 22, &[0], 2) };
+    const LAYOUT: Layout = Layout { leads_with_bits: true, ..Layout::new(32, 22, &[0], 2).woven(WEAVE) };
 }
 
 impl Quantized for Q5Zero {
@@ -44,7 +46,7 @@ impl Quantized for Q5Zero {
 
     #[inline(always)]
     fn quants<S: Simd>(block: PanelBlock<S, Self>, _: usize, quad: usize) -> S::I {
-        quants(block, quad)
+        weave::quants(block, 0, quad)
     }
 }
 
@@ -52,7 +54,7 @@ impl Quantized for Q5Zero {
 pub(crate) struct Q5Min;
 
 impl Format for Q5Min {
-    const LAYOUT: Layout = Layout { leads_with_bits: true, ..Layout::new(32, 24, &[0, 2], 4) };
+    const LAYOUT: Layout = Layout { leads_with_bits: true, ..Layout::new(32, 24, &[0, 2], 4).woven(WEAVE) };
 }
 
 impl Quantized for Q5Min {
@@ -73,6 +75,6 @@ impl Quantized for Q5Min {
 
     #[inline(always)]
     fn quants<S: Simd>(block: PanelBlock<S, Self>, _: usize, quad: usize) -> S::I {
-        quants(block, quad)
+        weave::quants(block, 0, quad)
     }
 }

@@ -3,6 +3,7 @@
 //! Each half of the block has 64 bytes of nibbles: its first two groups in the low ones, the other two in the high.
 
 use super::fit::{Even, Fit256};
+use super::weave::{self, Field, Weave};
 use super::{Format, Layout, Offset, PanelBlock, Quantized, bits, half_at, put_half};
 use crate::simd::Simd;
 
@@ -10,7 +11,15 @@ use crate::simd::Simd;
 pub(crate) struct Q6K;
 
 impl Format for Q6K {
-    const LAYOUT: Layout = Layout::new(256, 210, &[208], 0);
+    const LAYOUT: Layout = Layout::new(256, 210, &[208], 0).woven(Weave {
+        widths: [4, 2],
+        parts: |group, quad| {
+            let (half, group) = (group / 4, group % 4);
+            let low = Field { word: 16 * half + 8 * (group % 2) + quad, from: 4 * (group / 2) };
+            [low, Field { word: 32 + 8 * half + quad, from: 2 * group }]
+        },
+        header: (48, 4),
+    });
 }
 
 impl Quantized for Q6K {
@@ -38,13 +47,11 @@ impl Quantized for Q6K {
 
     #[inline(always)]
     fn quants<S: Simd>(block: PanelBlock<S, Self>, group: usize, quad: usize) -> S::I {
-        let (half, group) = (group / 4, group % 4);
-        let low = block.bits(16 * half + 8 * (group % 2) + quad, 4 * (group / 2), 4, 0);
-        block.simd.or(low, block.bits(32 + 8 * half + quad, 2 * group, 2, 4))
+        weave::quants(block, group, quad)
     }
 
     #[inline(always)]
     fn scales<S: Simd>(block: PanelBlock<S, Self>, word: usize) -> S::I {
-        block.word(48 + word)
+        block.word(word)
     }
 }

@@ -1,5 +1,6 @@
 //! The table of instruction sets.
 
+use crate::matmul::Reading;
 #[cfg(feature = "models")]
 use crate::models;
 use crate::simd::portable::Portable;
@@ -45,7 +46,7 @@ macro_rules! tokens {
 
         $($(#[$when])? impl From<$token> for Backend {
             fn from(token: $token) -> Self {
-                Self { token: Token::$variant(token), matrix: None, bf16: None }
+                Self { token: Token::$variant(token), matrix: None, bf16: None, reading: Reading::Several }
             }
         })*
     };
@@ -84,6 +85,7 @@ pub(crate) struct Backend {
     pub(super) token: Token,
     pub(crate) matrix: Option<&'static dyn MatrixUnit>,
     pub(crate) bf16: Option<&'static dyn Bf16Unit>,
+    pub(crate) reading: Reading,
 }
 
 /// When [`Isa::best`](super::Isa::best) takes an ISA.
@@ -117,11 +119,13 @@ pub(super) const TABLE: &[Row] = &[
     #[cfg(target_arch = "x86_64")]
     row("avx-vnni", Choice::Always, false, || Some(simd::vnni::native::Vnni256::detect()?.into())),
     #[cfg(target_arch = "x86_64")]
-    row("avx512", Choice::Always, false, || Some(simd::avx512::Avx512::detect()?.into())),
+    row("avx512", Choice::Always, true, || {
+        Some(Backend { reading: Reading::with_avx512(), ..simd::avx512::Avx512::detect()?.into() })
+    }),
     #[cfg(target_arch = "x86_64")]
-    row("avx512-vnni", Choice::Always, false, avx512_vnni),
+    row("avx512-vnni", Choice::Always, true, avx512_vnni),
     #[cfg(target_arch = "x86_64")]
-    row("avx512-bf16", Choice::OptIn, false, || {
+    row("avx512-bf16", Choice::OptIn, true, || {
         Some(Backend { bf16: Some(units::avx512_bf16::native::detect()?), ..avx512_vnni()? })
     }),
     #[cfg(target_arch = "x86_64")]
@@ -156,10 +160,10 @@ pub(super) const TABLE: &[Row] = &[
 
 #[cfg(target_arch = "x86_64")]
 fn avx512_vnni() -> Option<Backend> {
-    Some(simd::vnni::native::Vnni512::detect()?.into())
+    Some(Backend { reading: Reading::with_avx512(), ..simd::vnni::native::Vnni512::detect()?.into() })
 }
 
 #[cfg(feature = "models")]
 fn avx512_vnni_model() -> Backend {
-    simd::vnni::Vnni(models::Vectors::<true>).into()
+    Backend { reading: Reading::Single, ..simd::vnni::Vnni(models::Vectors::<true>).into() }
 }

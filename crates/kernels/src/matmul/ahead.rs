@@ -17,8 +17,37 @@ pub(super) trait Ahead {
     fn before_quad(&self, _: impl Simd, _quad: usize) {}
 }
 
-/// By how many groups of 32 columns each of one token's streams is prefetched ahead.
+/// The most streams that one token reads at once.
+pub(super) const MAX_STREAMS: usize = 4;
+
+/// How one token reads its weights. It changes no result.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Reading {
+    /// Most cores keep more lines in flight for several streams than for one.
+    Several,
+    /// Zen 4 reads one stream half as fast again as four.
+    Single,
+}
+
+impl Reading {
+    /// For an ISA with AVX-512 on this CPU. AMD's have it from Zen 4 on.
+    #[cfg(target_arch = "x86_64")]
+    pub(crate) fn with_avx512() -> Self {
+        let vendor = std::arch::x86_64::__cpuid(0);
+        let name = [vendor.ebx, vendor.edx, vendor.ecx];
+        if bytemuck::bytes_of(&name) == b"AuthenticAMD" { Self::Single } else { Self::Several }
+    }
+
+    pub(super) fn streams(self) -> usize {
+        if self == Self::Single { 1 } else { MAX_STREAMS }
+    }
+}
+
+/// By how many groups of 32 columns each of several streams is prefetched ahead.
 const LEAD: usize = 3;
+
+/// By how much a single stream is prefetched ahead, and any stream of floats.
+pub(super) const LEAD_BYTES: usize = 1024;
 
 /// For one token, whose streams take turns. The requests go round the streams a group at a time, whatever the length of
 /// a turn, because the hardware runs ahead only on streams that it has seen lately.
@@ -35,9 +64,16 @@ pub(super) struct Streams {
 
 impl Streams {
     #[inline(always)]
-    pub(super) fn new(start: *const u8, streams: usize, stream_bytes: usize, layout: &Layout) -> Self {
+    pub(super) fn new(
+        reading: Reading,
+        start: *const u8,
+        streams: usize,
+        stream_bytes: usize,
+        layout: &Layout,
+    ) -> Self {
         let group_bytes = layout.panel_bytes() * 32 / layout.len;
-        let (front, end) = (start.wrapping_add(LEAD * group_bytes), start.wrapping_add(stream_bytes));
+        let lead = if reading == Reading::Single { LEAD_BYTES } else { LEAD * group_bytes };
+        let (front, end) = (start.wrapping_add(lead), start.wrapping_add(stream_bytes));
         Self { front, end, stream: 0, streams, stream_bytes, group: front, group_bytes }
     }
 }
@@ -83,7 +119,7 @@ impl NextSlice {
         let panel_bytes = weights.panel_bytes();
         let first =
             if bytes.end < panel_bytes { panels.start * panel_bytes + bytes.end } else { panels.end * panel_bytes };
-        let next = weights.as_ptr().wrapping_add(first);
+        let next = weights.bytes().as_ptr().wrapping_add(first);
         Self { next, due: next, bytes_per_step: bytes.len().div_ceil(steps), panel_bytes, panels: panels.len() }
     }
 

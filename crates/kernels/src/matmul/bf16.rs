@@ -13,7 +13,7 @@ const CHUNK_COLS: usize = 2 * UNIT_PAIRS;
 const SLICE_CHUNKS: usize = 16;
 
 pub(super) fn run(unit: &dyn Bf16Unit, operands: Operands<'_>) {
-    let Operands { weights, input, mut out } = operands;
+    let Operands { weights, input, mut out, .. } = operands;
     let input = input.cast::<f32>();
     let mut rounded = [TokenVectors([[0; LANES]; UNIT_TOKENS]); SLICE_CHUNKS];
     unit.session(&mut || {

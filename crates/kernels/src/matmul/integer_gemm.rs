@@ -23,7 +23,7 @@ pub(super) fn run<D: Dot, F: Quantized>(dot: D, unit: Option<&dyn MatrixUnit>, o
 
 /// A `unit` is in a session for this format's sub-blocks.
 fn run_slices<D: Dot, F: Quantized>(dot: D, unit: Option<&dyn MatrixUnit>, operands: Operands<'_>) {
-    let Operands { weights, input, mut out } = operands;
+    let Operands { weights, input, mut out, .. } = operands;
     let input = input.cast::<u32>();
     let (tokens, blocks, slice_blocks) =
         (input.rows(), weights.cols() / F::LAYOUT.len, Slice::<D, F>::COLS / F::LAYOUT.len);

@@ -1,29 +1,35 @@
 //! One token times quantised weights, at the speed of memory.
 
-use super::ahead::Streams;
+use super::ahead::{MAX_STREAMS, Streams};
 use super::integer::{MAX_PANELS, OnTheFly, activation_bytes, add_block};
-use super::{Operands, STREAMS, store_sums};
+use super::{Operands, store_sums};
 use crate::format::{PanelBlock, Quantized};
 use crate::simd::{Dot, Simd};
 
 /// Each stream reads its own run of panels from end to end, and the streams take turns of one block.
 pub(super) fn run<D: Dot, F: Quantized>(dot: D, operands: Operands<'_>) {
-    let Operands { weights, input, mut out } = operands;
+    let Operands { weights, input, mut out, reading } = operands;
     let token = input.cast::<u32>().row(0).as_ptr().cast::<u8>();
     let out = out.row(0);
     let (panels, panel_bytes, blocks) = (weights.panels(), weights.panel_bytes(), weights.cols() / F::LAYOUT.len);
-    let stream_len = panels.div_ceil(STREAMS);
+    let stream_len = panels.div_ceil(reading.streams());
     dot.enter(
         #[inline(always)]
         || {
             let s = dot.simd();
-            let mut ahead =
-                Streams::new(weights.as_ptr(), panels.div_ceil(stream_len), stream_len * panel_bytes, &F::LAYOUT);
+            let mut ahead = Streams::new(
+                reading,
+                weights.bytes().as_ptr(),
+                panels.div_ceil(stream_len),
+                stream_len * panel_bytes,
+                &F::LAYOUT,
+            );
             for step in 0..stream_len {
                 let streams = (panels - step).div_ceil(stream_len);
-                let mut totals = [s.splat(0.0); STREAMS];
+                let mut totals = [s.splat(0.0); MAX_STREAMS];
                 for block in 0..blocks {
-                    let mut start = weights.as_ptr().wrapping_add(step * panel_bytes + block * F::LAYOUT.panel_bytes());
+                    let mut start =
+                        weights.bytes().as_ptr().wrapping_add(step * panel_bytes + block * F::LAYOUT.panel_bytes());
                     for total in &mut totals[..streams] {
                         let mut sums = [[*total; MAX_PANELS]];
                         // SAFETY: the panel and the block are within the matrix, and `Operands` promises a block of

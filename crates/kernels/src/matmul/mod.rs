@@ -19,6 +19,8 @@ use crate::units::{MatrixUnit, UNIT_TOKENS};
 use crate::view::assert_shape;
 use crate::{DType, Isa, Packed, Rows, RowsMut};
 
+pub(crate) use ahead::Reading;
+
 pub(crate) type MatmulFn = fn(Isa, Operands<'_>);
 
 /// Operands whose shapes fit each other. The drivers' unchecked reads rest on that.
@@ -26,6 +28,7 @@ pub(crate) struct Operands<'a> {
     weights: Packed<'a>,
     input: Rows<'a, u8>,
     out: RowsMut<'a, f32>,
+    reading: Reading,
 }
 
 /// `out = input · weightsᵀ`. `input` holds a row for each token, stored as the weights'
@@ -39,7 +42,7 @@ pub fn matmul(isa: Isa, weights: Packed<'_>, input: Rows<'_, u8>, mut out: RowsM
     assert_shape((out.rows(), out.cols()), (input.rows(), weights.rows()));
     if out.rows() > 0 && out.cols() > 0 {
         let out = out.slice(0..input.rows(), 0..weights.rows());
-        (weights.dtype().info().matmul)(isa, Operands { weights, input, out });
+        (weights.dtype().info().matmul)(isa, Operands { weights, input, out, reading: isa.backend.reading });
     }
 }
 
@@ -68,10 +71,6 @@ pub(crate) fn quantized<F: Quantized>(isa: Isa, operands: Operands<'_>) {
     let unit = isa.backend.matrix.filter(|_| operands.input.rows() >= UNIT_TOKENS);
     isa.run_dot(Integer::<F>(operands, unit, std::marker::PhantomData));
 }
-
-/// How many sequential streams of weights one token reads at once. A core's hardware prefetchers keep more lines in
-/// flight for several streams than for one.
-const STREAMS: usize = 4;
 
 /// The sums so far for one token and panel. A panel past the last one has zeros.
 #[inline(always)]

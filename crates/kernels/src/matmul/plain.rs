@@ -4,17 +4,14 @@ use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use super::ahead::{Ahead, NextSlice};
-use super::{Operands, STREAMS, load_sums, store_sums};
+use super::ahead::{Ahead, LEAD_BYTES, MAX_STREAMS, NextSlice, Reading};
+use super::{Operands, load_sums, store_sums};
 use crate::format::{PanelBlock, Plain};
 use crate::isa::SimdKernel;
 use crate::simd::{LANES, Simd, VECTOR_BYTES, prefetch};
 use crate::{Packed, Rows, RowsMut};
 
 const MAX_PANELS: usize = 2;
-
-/// How far ahead of each stream one token prefetches, in bytes.
-const PREFETCH_DISTANCE: usize = 1024;
 
 /// The vectors of a widened slice: half of a 32 KB L1.
 const SLICE_VECTORS: usize = 256;
@@ -40,10 +37,14 @@ impl<F: Plain> SimdKernel for Matmul<'_, F> {
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {
-        let Operands { weights, input, mut out } = self.0;
+        let Operands { weights, input, mut out, reading } = self.0;
         let input = input.cast::<f32>();
         if input.rows() == 1 {
-            return gemv::<S, F>(s, &weights, input.row(0), out.row(0));
+            let (input, out) = (input.row(0), out.row(0));
+            return match reading {
+                Reading::Single => gemv::<S, F, 1>(s, &weights, input, out),
+                Reading::Several => gemv::<S, F, MAX_STREAMS>(s, &weights, input, out),
+            };
         }
         let mut slice = Slice::<S>([MaybeUninit::uninit(); SLICE_VECTORS]);
         let slice_len = SLICE_VECTORS / panels::<S>();
@@ -63,13 +64,13 @@ impl<F: Plain> SimdKernel for Matmul<'_, F> {
 
 /// The streams advance together, which also hides the latency of each one's chain.
 #[inline(always)]
-fn gemv<S: Simd, F: Plain>(s: S, weights: &Packed<'_>, input: &[f32], out: &mut [f32]) {
+fn gemv<S: Simd, F: Plain, const STREAMS: usize>(s: S, weights: &Packed<'_>, input: &[f32], out: &mut [f32]) {
     let (panels, block_bytes) = (weights.panels(), F::LAYOUT.panel_bytes());
     // The columns in one cache line of a panel.
     let line_len = VECTOR_BYTES / block_bytes * F::LAYOUT.len;
     let stream_len = panels.div_ceil(STREAMS);
     for step in 0..stream_len {
-        let mut streams = [weights.as_ptr(); STREAMS];
+        let mut streams = [weights.bytes().as_ptr(); STREAMS];
         for (stream, start) in streams.iter_mut().enumerate() {
             *start = start.wrapping_add((stream * stream_len + step).min(panels - 1) * weights.panel_bytes());
         }
@@ -78,10 +79,10 @@ fn gemv<S: Simd, F: Plain>(s: S, weights: &Packed<'_>, input: &[f32], out: &mut 
         let (whole, rest) = (lines.len(), lines.remainder());
         for (line, input) in lines.enumerate() {
             // SAFETY: each stream is a panel of the matrix, which has a block for each column of the input.
-            unsafe { add_line::<S, F>(s, streams, line, input, &mut sums) };
+            unsafe { add_line::<S, F, STREAMS>(s, streams, line, input, &mut sums) };
         }
         // SAFETY: likewise.
-        unsafe { add_line::<S, F>(s, streams, whole, rest, &mut sums) };
+        unsafe { add_line::<S, F, STREAMS>(s, streams, whole, rest, &mut sums) };
         for (stream, &sum) in sums.iter().enumerate() {
             store_sums(s, out, stream * stream_len + step, sum);
         }
@@ -93,7 +94,7 @@ fn gemv<S: Simd, F: Plain>(s: S, weights: &Packed<'_>, input: &[f32], out: &mut 
 /// # Safety
 /// From that line on, each stream has blocks for all of `input`.
 #[inline(always)]
-unsafe fn add_line<S: Simd, F: Plain>(
+unsafe fn add_line<S: Simd, F: Plain, const STREAMS: usize>(
     s: S,
     streams: [*const u8; STREAMS],
     line: usize,
@@ -102,7 +103,7 @@ unsafe fn add_line<S: Simd, F: Plain>(
 ) {
     for (stream, sum) in streams.into_iter().zip(sums) {
         let start = stream.wrapping_add(line * VECTOR_BYTES);
-        s.prefetch_once(start.wrapping_add(PREFETCH_DISTANCE));
+        s.prefetch_once(start.wrapping_add(LEAD_BYTES));
         for (col, &x) in input.iter().enumerate() {
             // SAFETY: the caller promises this block.
             let block = unsafe { PanelBlock::<S, F>::new(s, start.add(col / F::LAYOUT.len * F::LAYOUT.panel_bytes())) };

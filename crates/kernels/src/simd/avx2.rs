@@ -123,6 +123,7 @@ impl Simd for Avx2 {
         fn reduce_max_i(v: I) -> i32 { reduce!(v, _mm256_max_epi32, _mm_max_epi32) }
         fn and(a: I, b: I) -> I { halves!(_mm256_and_si256, a, b) }
         fn or(a: I, b: I) -> I { halves!(_mm256_or_si256, a, b) }
+        fn xor(a: I, b: I) -> I { halves!(_mm256_xor_si256, a, b) }
         fn shl(v: I, bits: u32) -> I { halves!(_mm256_sllv_epi32, v, [_mm256_set1_epi32(bits as i32); 2]) }
         fn shr(v: I, bits: u32) -> I { halves!(_mm256_srlv_epi32, v, [_mm256_set1_epi32(bits as i32); 2]) }
         fn sub_bytes(a: I, b: I) -> I { halves!(_mm256_sub_epi8, a, b) }

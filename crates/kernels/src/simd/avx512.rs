@@ -61,6 +61,13 @@ impl Simd for Avx512 {
         unsafe { _mm512_cvtepi8_epi32(_mm_loadu_si128(from.cast())) }
     }
 
+    /// Only as far as L2, which tracks more misses than L1 does.
+    #[inline(always)]
+    fn prefetch_once(self, address: *const u8) {
+        // SAFETY: SSE is part of x86-64, and a prefetch never faults.
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
+    }
+
     register_ops! {
         fn to_f16(v: __m512) -> [u16; LANES] { cast(_mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(v)) }
         fn to_i8(v: __m512i) -> [i8; LANES] { cast(_mm512_cvtepi32_epi8(v)) }
@@ -89,6 +96,7 @@ impl Simd for Avx512 {
         fn reduce_max_i(v: __m512i) -> i32 { _mm512_reduce_max_epi32(v) }
         fn and(a: __m512i, b: __m512i) -> __m512i { _mm512_and_si512(a, b) }
         fn or(a: __m512i, b: __m512i) -> __m512i { _mm512_or_si512(a, b) }
+        fn xor(a: __m512i, b: __m512i) -> __m512i { _mm512_xor_si512(a, b) }
         fn shl(v: __m512i, bits: u32) -> __m512i { _mm512_sllv_epi32(v, _mm512_set1_epi32(bits as i32)) }
         fn shr(v: __m512i, bits: u32) -> __m512i { _mm512_srlv_epi32(v, _mm512_set1_epi32(bits as i32)) }
         fn sub_bytes(a: __m512i, b: __m512i) -> __m512i { _mm512_sub_epi8(a, b) }

@@ -85,6 +85,7 @@ pub(crate) trait Simd: Copy {
     fn reduce_max_i(self, v: Self::I) -> i32;
     fn and(self, a: Self::I, b: Self::I) -> Self::I;
     fn or(self, a: Self::I, b: Self::I) -> Self::I;
+    fn xor(self, a: Self::I, b: Self::I) -> Self::I;
     fn shl(self, v: Self::I, bits: u32) -> Self::I;
     /// Shifts zeros in.
     fn shr(self, v: Self::I, bits: u32) -> Self::I;

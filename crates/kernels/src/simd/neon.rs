@@ -145,6 +145,7 @@ impl Simd for Neon {
         fn reduce_max_i(v: I) -> i32 { vmaxvq_s32(vmaxq_s32(vmaxq_s32(v[0], v[1]), vmaxq_s32(v[2], v[3]))) }
         fn and(a: I, b: I) -> I { quarters!(vandq_s32, a, b) }
         fn or(a: I, b: I) -> I { quarters!(vorrq_s32, a, b) }
+        fn xor(a: I, b: I) -> I { quarters!(veorq_s32, a, b) }
         fn shl(v: I, bits: u32) -> I { quarters!(vshlq_u32, v, [vdupq_n_s32(bits as i32); 4]) }
         fn shr(v: I, bits: u32) -> I { quarters!(vshlq_u32, v, [vdupq_n_s32(-(bits as i32)); 4]) }
         fn sub_bytes(a: I, b: I) -> I { quarters!(vsubq_s8, a, b) }

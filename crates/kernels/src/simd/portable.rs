@@ -93,6 +93,7 @@ impl Simd for Portable {
         fn max_i(a: I, b: I) -> I = |i| a[i].max(b[i]);
         fn and(a: I, b: I) -> I = |i| a[i] & b[i];
         fn or(a: I, b: I) -> I = |i| a[i] | b[i];
+        fn xor(a: I, b: I) -> I = |i| a[i] ^ b[i];
         fn shl(v: I, bits: u32) -> I = |i| v[i] << bits;
         fn shr(v: I, bits: u32) -> I = |i| (v[i] as u32 >> bits) as i32;
     }
