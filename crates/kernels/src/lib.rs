@@ -40,7 +40,7 @@ pub use norm::{NormKind, norm};
 pub use pack::{PANEL_ROWS, Packed};
 pub use quantize::{ActivationType, quantize};
 pub use rope::{RopePairs, rope, rope_angles};
-pub use view::{Rows, RowsMut};
+pub use view::{Rows, RowsMut, prefetch};
 
 /// Changes whenever the bits of a result or the layout of a KV page do. Stored results are valid only for their version.
 pub const VERSION: u32 = 1;

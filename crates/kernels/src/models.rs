@@ -55,11 +55,6 @@ impl<const WIDE: bool> VnniOps for Vectors<WIDE> {
     fn mulld(self, a: I, b: I) -> I {
         from_fn(|i| a[i].wrapping_mul(b[i]))
     }
-
-    #[inline(never)]
-    fn top_byte(self, v: I) -> I {
-        v.map(|lane| lane >> 24)
-    }
 }
 
 impl Bf16Ops for Vectors<true> {

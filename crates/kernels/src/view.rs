@@ -189,3 +189,11 @@ fn whole_rows(len: usize, cols: usize) -> usize {
 pub(crate) fn assert_shape(a: (usize, usize), b: (usize, usize)) {
     assert_eq!(a, b, "the operands' shapes do not fit");
 }
+
+/// Asks for the cache lines of `data`, without waiting for them.
+#[inline]
+pub fn prefetch<T>(data: &[T]) {
+    let start = data.as_ptr().cast::<u8>();
+    let before = start.addr() % crate::simd::VECTOR_BYTES;
+    crate::simd::prefetch_range(start.wrapping_sub(before), before + size_of_val(data));
+}

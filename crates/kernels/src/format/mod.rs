@@ -181,6 +181,12 @@ pub(crate) trait Quantized: Format {
     /// The quants of the elements `32 * group + 4 * quad` and the next three, one in each byte.
     fn quants<S: Simd>(block: PanelBlock<S, Self>, group: usize, quad: usize) -> S::I;
 
+    /// The bit of each byte at which all of a group's quants are stored, if they are. A driver can then save the shift.
+    #[inline(always)]
+    fn lowest_bit(_group: usize) -> u32 {
+        0
+    }
+
     /// The scales of the sub-blocks `4 * word` and the next three, one in each byte.
     #[inline(always)]
     fn scales<S: Simd>(block: PanelBlock<S, Self>, _word: usize) -> S::I {

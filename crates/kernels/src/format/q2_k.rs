@@ -44,6 +44,11 @@ impl Quantized for Q2K {
     }
 
     #[inline(always)]
+    fn lowest_bit(group: usize) -> u32 {
+        2 * (group % 4) as u32
+    }
+
+    #[inline(always)]
     fn scales<S: Simd>(block: PanelBlock<S, Self>, word: usize) -> S::I {
         block.bits(word, 0, 4, 0)
     }

@@ -108,6 +108,11 @@ impl<const FIFTH_BIT: bool> Quantized for Nibbles<FIFTH_BIT> {
     }
 
     #[inline(always)]
+    fn lowest_bit(group: usize) -> u32 {
+        if FIFTH_BIT { 0 } else { 4 * (group % 2) as u32 }
+    }
+
+    #[inline(always)]
     fn scales<S: Simd>(block: PanelBlock<S, Self>, word: usize) -> S::I {
         Self::six_bit_lanes(block, SCALE, word)
     }

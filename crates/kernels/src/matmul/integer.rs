@@ -17,6 +17,8 @@ pub(super) trait Weights<D: Dot>: Copy {
     const PANELS: usize;
     /// Whether the methods below are cheap only when their arguments are constants.
     const NEEDS_UNROLLING: bool = false;
+    /// Whether quants are multiplied where they lie in their bytes, and their sum is shifted down instead.
+    const IN_PLACE: bool = false;
 
     /// 2 if each weight comes as two nibbles, low then high, and otherwise 1.
     const PLANES: usize = 1;
@@ -47,6 +49,7 @@ pub(super) struct OnTheFly<'a, D: Dot, F>(pub(super) D, pub(super) PanelBlock<'a
 impl<D: Dot, F: Quantized> Weights<D> for OnTheFly<'_, D, F> {
     const PANELS: usize = 1;
     const NEEDS_UNROLLING: bool = true;
+    const IN_PLACE: bool = D::SIGNED_BIAS != 0;
 
     #[inline(always)]
     fn for_group(self) -> Self {
@@ -150,6 +153,7 @@ unsafe fn add_plane<D: Dot, F: Quantized, W: Weights<D>, const TOKENS: usize>(
     ahead: &impl Ahead,
 ) {
     let (s, run) = (dot.simd(), const { run_len::<D, F>(W::PLANES) });
+    let raised = if const { W::IN_PLACE } { F::lowest_bit(group) } else { 0 };
     let mut partials = [[s.splat_i(0); MAX_PANELS]; TOKENS];
     let mut scales = [s.splat_i(0); MAX_PANELS];
     unroll_8!(D::Simd, quad => {
@@ -161,7 +165,8 @@ unsafe fn add_plane<D: Dot, F: Quantized, W: Weights<D>, const TOKENS: usize>(
                 scales[p] = weights.scale(p, sub);
             }
         }
-        let mut quants = [weights.quants(0, group, plane, quad); MAX_PANELS];
+        // The optimiser cancels this shift against that of the unpack.
+        let mut quants = [s.shl(weights.quants(0, group, plane, quad), raised); MAX_PANELS];
         if const { W::PANELS > 1 } {
             quants[1] = weights.quants(1, group, plane, quad);
         }
@@ -178,6 +183,7 @@ unsafe fn add_plane<D: Dot, F: Quantized, W: Weights<D>, const TOKENS: usize>(
                     s.in_register(partial)
                 } else {
                     let scaled = if const { F::LAYOUT.len == 32 } { dot.widen(partial) } else { dot.widen_scaled(partial, scales[p]) };
+                    let scaled = if const { W::IN_PLACE } { s.sar(scaled, raised) } else { scaled };
                     products[t][p] = s.in_register(s.add_i(products[t][p], s.shl(scaled, 4 * plane as u32)));
                     s.splat_i(0)
                 };

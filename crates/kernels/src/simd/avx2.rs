@@ -126,6 +126,7 @@ impl Simd for Avx2 {
         fn xor(a: I, b: I) -> I { halves!(_mm256_xor_si256, a, b) }
         fn shl(v: I, bits: u32) -> I { halves!(_mm256_sllv_epi32, v, [_mm256_set1_epi32(bits as i32); 2]) }
         fn shr(v: I, bits: u32) -> I { halves!(_mm256_srlv_epi32, v, [_mm256_set1_epi32(bits as i32); 2]) }
+        fn sar(v: I, bits: u32) -> I { halves!(_mm256_srav_epi32, v, [_mm256_set1_epi32(bits as i32); 2]) }
         fn sub_bytes(a: I, b: I) -> I { halves!(_mm256_sub_epi8, a, b) }
         fn look_up(table: &[i8; 16], v: I) -> I {
             halves!(_mm256_shuffle_epi8, [_mm256_broadcastsi128_si256(cast(*table)); 2], v)

@@ -89,6 +89,8 @@ pub(crate) trait Simd: Copy {
     fn shl(self, v: Self::I, bits: u32) -> Self::I;
     /// Shifts zeros in.
     fn shr(self, v: Self::I, bits: u32) -> Self::I;
+    /// Shifts copies of the sign in.
+    fn sar(self, v: Self::I, bits: u32) -> Self::I;
     /// Subtracts byte by byte, wrapping.
     fn sub_bytes(self, a: Self::I, b: Self::I) -> Self::I;
     /// Replaces each byte, which is below 16, with that entry of `table`.
@@ -230,7 +232,7 @@ pub(crate) trait Dot: Copy {
     /// Runs `kernel` in a function of its own that is compiled for this ISA.
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R;
 
-    /// Adds the products with `weights` from 0 to 127.
+    /// Adds the products with `weights` from 0 to 127, or up to 255 if there is a `SIGNED_BIAS`.
     fn unsigned(self, partial: Ints<Self>, weights: Ints<Self>, activations: Ints<Self>) -> Ints<Self>;
     /// Adds the products with `weights` from -128 to 127 that have had `SIGNED_BIAS` added.
     fn signed(self, partial: Ints<Self>, weights: Ints<Self>, activations: Ints<Self>) -> Ints<Self>;

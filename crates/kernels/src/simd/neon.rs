@@ -148,6 +148,7 @@ impl Simd for Neon {
         fn xor(a: I, b: I) -> I { quarters!(veorq_s32, a, b) }
         fn shl(v: I, bits: u32) -> I { quarters!(vshlq_u32, v, [vdupq_n_s32(bits as i32); 4]) }
         fn shr(v: I, bits: u32) -> I { quarters!(vshlq_u32, v, [vdupq_n_s32(-(bits as i32)); 4]) }
+        fn sar(v: I, bits: u32) -> I { quarters!(vshlq_s32, v, [vdupq_n_s32(-(bits as i32)); 4]) }
         fn sub_bytes(a: I, b: I) -> I { quarters!(vsubq_s8, a, b) }
         fn look_up(table: &[i8; 16], v: I) -> I { quarters!(vqtbl1q_s8, [*table; 4], v) }
         fn byte_pair(v: I, low: usize, high: usize) -> I {

@@ -96,6 +96,7 @@ impl Simd for Portable {
         fn xor(a: I, b: I) -> I = |i| a[i] ^ b[i];
         fn shl(v: I, bits: u32) -> I = |i| v[i] << bits;
         fn shr(v: I, bits: u32) -> I = |i| (v[i] as u32 >> bits) as i32;
+        fn sar(v: I, bits: u32) -> I = |i| v[i] >> bits;
     }
 
     fn in_register(self, v: I) -> I {

@@ -1,4 +1,4 @@
-//! The dot products of AVX-VNNI and AVX-512 VNNI, written once over the three instructions that they need.
+//! The dot products of AVX-VNNI and AVX-512 VNNI, written once over the two instructions that they need.
 
 use super::{Dot, Simd};
 
@@ -18,8 +18,6 @@ pub(crate) trait VnniOps: Copy {
     fn dpbusd(self, sums: Ints<Self>, unsigned: Ints<Self>, signed: Ints<Self>) -> Ints<Self>;
     /// `vpmulld`.
     fn mulld(self, a: Ints<Self>, b: Ints<Self>) -> Ints<Self>;
-    /// `vpsrad` by 24.
-    fn top_byte(self, v: Ints<Self>) -> Ints<Self>;
 }
 
 #[derive(Clone, Copy)]
@@ -56,7 +54,7 @@ impl<T: VnniOps> Dot for Vnni<T> {
 
     #[inline(always)]
     fn scale(self, bytes: Ints<T>, index: usize) -> Ints<T> {
-        self.0.top_byte(self.simd().shl(bytes, 24 - 8 * index as u32))
+        self.simd().sar(self.simd().shl(bytes, 24 - 8 * index as u32), 24)
     }
 
     #[inline(always)]
@@ -104,7 +102,6 @@ pub(crate) mod native {
         register_ops! {
             fn dpbusd(sums: I, unsigned: I, signed: I) -> I { halves!(_mm256_dpbusd_avx_epi32, sums, unsigned, signed) }
             fn mulld(a: I, b: I) -> I { halves!(_mm256_mullo_epi32, a, b) }
-            fn top_byte(v: I) -> I { halves!(_mm256_srai_epi32::<24>, v) }
         }
     }
 
@@ -135,7 +132,6 @@ pub(crate) mod native {
                 _mm512_dpbusd_epi32(sums, unsigned, signed)
             }
             fn mulld(a: __m512i, b: __m512i) -> __m512i { _mm512_mullo_epi32(a, b) }
-            fn top_byte(v: __m512i) -> __m512i { _mm512_srai_epi32::<24>(v) }
         }
     }
 }

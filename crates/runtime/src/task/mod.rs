@@ -35,6 +35,7 @@ impl StepData<'_> {
     /// The task's predecessors have finished, its successors have not started, and no other call with the same task or
     /// the same worker is under way.
     pub(crate) unsafe fn run(&self, task: usize, worker: usize) {
+        self.prefetch_after(task);
         let Some(tile) = &self.plan.tasks()[task].tile else { return };
         let stage = &self.plan.stages()[tile.stage];
         let rows = self.batch.clip(stage.rows, &tile.rows);
@@ -42,6 +43,16 @@ impl StepData<'_> {
             let mut run = TileRun { data: self, stage, tile, rows, scratch: &self.scratch[worker] };
             stage.steps.iter().for_each(|step| run.step(step));
         }
+    }
+
+    /// Each step's weights flush the plan from the caches, and a worker usually runs tasks in their order. So this asks
+    /// for the next task's accesses, and for the record of the one after it, through which that one's will be found.
+    fn prefetch_after(&self, task: usize) {
+        let later = &self.plan.tasks()[task + 1..];
+        if let Some(tile) = later.first().and_then(|next| next.tile.as_ref()) {
+            kernels::prefetch(&tile.accesses);
+        }
+        kernels::prefetch(later.get(1..2).unwrap_or_default());
     }
 
     fn matrix(&self, weight: Weight) -> Packed<'_> {
