@@ -116,12 +116,11 @@ impl<'a> Cutter<'a> {
         self.rows.div_ceil(self.rows.div_ceil(most)).next_multiple_of(8).min(self.rows)
     }
 
-    /// How long a tile should take. For one token that is the time in which one L2 of weights streams in, which is long enough
-    /// for the prefetchers to get going; tiles of more
-    /// tokens may take longer, as their phases do.
+    /// How long a tile should take. For one token that is the time in which one L2 of weights streams in, which is long
+    /// enough for the prefetchers to get going. Tiles of more tokens may take longer, as their phases do.
     fn matmul_budget(&self, rows: usize) -> u64 {
         let work =
-            crate::Work { weight_bytes: self.cx.target.l2_bytes.clamp(1 << 10, 1 << 19) as u64, ..Default::default() };
+            crate::Work { weight_bytes: self.cx.target.l2_bytes.clamp(1 << 10, 1 << 20) as u64, ..Default::default() };
         footprint::nanoseconds(&work) * (rows / 8).max(1).isqrt() as u64
     }
 

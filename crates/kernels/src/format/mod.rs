@@ -20,7 +20,7 @@ use std::marker::PhantomData;
 
 use half::f16;
 
-use crate::simd::{LANES, Simd, VECTOR_BYTES};
+use crate::simd::{LANES, Simd, VECTOR_BYTES, afresh};
 use weave::Weave;
 
 /// The bytes of the largest block.
@@ -84,16 +84,10 @@ impl<S: Simd, F: Format> PanelBlock<'_, S, F> {
         Self { simd, start, borrow: PhantomData }
     }
 
-    /// The same block, at an address that the optimiser takes for a new one. It then reads words again, where it
-    /// would otherwise keep them from one group to the next and spill them.
+    /// The same block, whose words are read again if there are too few registers to keep them from group to group.
     #[inline(always)]
-    pub(crate) fn afresh(mut self) -> Self {
-        #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-        // SAFETY: the template is a comment, so the pointer stays as it is.
-        unsafe {
-            std::arch::asm!("/* {} */", inout(reg) self.start, options(readonly, nostack, preserves_flags));
-        }
-        self
+    pub(crate) fn afresh(self) -> Self {
+        if const { S::ACCUMULATORS >= 16 } { self } else { Self { start: afresh(self.start), ..self } }
     }
 
     /// Each row's word number `index`.

@@ -4,7 +4,7 @@ use super::ahead::{MAX_STREAMS, Streams};
 use super::integer::{MAX_PANELS, OnTheFly, activation_bytes, add_block};
 use super::{Operands, store_sums};
 use crate::format::{PanelBlock, Quantized};
-use crate::simd::{Dot, Simd};
+use crate::simd::{Dot, Simd, afresh};
 
 /// Each stream reads its own run of panels from end to end, and the streams take turns of one block.
 pub(super) fn run<D: Dot, F: Quantized>(dot: D, operands: Operands<'_>) {
@@ -37,7 +37,7 @@ pub(super) fn run<D: Dot, F: Quantized>(dot: D, operands: Operands<'_>) {
                         unsafe {
                             let (packed, token) =
                                 (PanelBlock::<_, F>::new(s, start), token.add(block * activation_bytes::<F>()));
-                            add_block::<D, F, _, 1>(dot, OnTheFly(dot, packed), [token], &mut sums, &mut ahead);
+                            add_block::<D, F, _, 1>(dot, OnTheFly(dot, packed), [afresh(token)], &mut sums, &mut ahead);
                         }
                         (*total, start) = (sums[0][0], start.wrapping_add(stream_len * panel_bytes));
                     }

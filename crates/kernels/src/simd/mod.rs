@@ -244,6 +244,18 @@ pub(crate) trait Dot: Copy {
     fn widen_scaled(self, partial: Ints<Self>, scale: Ints<Self>) -> Ints<Self>;
 }
 
+/// The same address, which the optimiser takes for a new one. Loads through it then stay where they are written.
+#[inline(always)]
+#[allow(unused_mut, reason = "other targets have no inline assembly")]
+pub(crate) fn afresh(mut address: *const u8) -> *const u8 {
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    // SAFETY: the template is a comment, so the pointer stays as it is.
+    unsafe {
+        std::arch::asm!("/* {} */", inout(reg) address, options(readonly, nostack, preserves_flags));
+    }
+    address
+}
+
 /// Asks for the cache line at `address`, which need not be mapped.
 #[inline(always)]
 pub(crate) fn prefetch(address: *const u8) {
