@@ -4,6 +4,8 @@
 //! chosen at run time. On one ISA, an element of a result has the same bits however the work is cut into tiles.
 //!
 //! Operands of the wrong shape are a bug in the caller, and panic. Any bytes are valid weights, activations and pages.
+//!
+//! The elements of [`Rows`] and [`RowsMut`] are [`bytemuck::Pod`], so version 1 of that crate is part of the API.
 #![allow(clippy::needless_range_loop, reason = "register tiles index several arrays by token and by panel")]
 
 #[cfg(target_endian = "big")]

@@ -9,7 +9,7 @@ use crate::DType;
 use crate::format::{Layout, MAX_BLOCK_BYTES, weave};
 use crate::simd::{LANES, VECTOR_BYTES};
 
-/// The rows of one panel. Matmul tiles start on a multiple of it.
+/// The rows of one panel. Matmul tiles start on a multiple of it. The number may change with a release.
 pub const PANEL_ROWS: usize = LANES;
 
 /// A packed matrix, or some consecutive panels of one.

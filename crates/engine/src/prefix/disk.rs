@@ -159,9 +159,9 @@ fn work(folder: &Folder, jobs: Receiver<Job>, unwritten: &Sender<Id>, warn: &dyn
 /// covers quantising on load, and the graph covers settings such as the RoPE frequencies.
 fn fingerprint(model: &Model) -> Id {
     let (isa, kv_type, graph) = (model.isa(), model.settings.kv_type, &model.graph);
-    let versions = (env!("CARGO_PKG_VERSION"), corewise_kernels::VERSION);
+    let version = corewise_kernels::VERSION;
     let mut hash = Xxh3::new();
-    hash.update(format!("{versions:?} {isa} {kv_type} {graph:?}").as_bytes());
+    hash.update(format!("{version} {isa} {kv_type} {graph:?}").as_bytes());
     model.weights.contents().for_each(|tensor| hash.update(tensor));
     hash.digest128()
 }

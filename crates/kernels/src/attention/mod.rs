@@ -24,11 +24,11 @@ pub use spec::{AttentionSpec, Mask, RelativeBias};
 use crate::view::assert_shape;
 use crate::{Isa, Rows, RowsMut};
 
-/// How many independent strands the pages of a sequence are dealt to.
+/// How many independent strands the pages of a sequence are dealt to. The number may change with a release.
 pub const STRANDS: usize = 8;
 
 /// Consecutive tokens of one sequence, for the query heads of one key/value head.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Queries<'a> {
     rows: Rows<'a, f32>,
     first_position: usize,
@@ -54,6 +54,12 @@ impl<'a> Pages<'a> {
     /// `len` positions, of which `page(i)` holds those from `i * PAGE_POSITIONS` on.
     pub fn new(kv_type: KvType, len: usize, page: &'a dyn Fn(usize) -> KvHead<'a>) -> Self {
         Self { kv_type, len, page }
+    }
+}
+
+impl std::fmt::Debug for Pages<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Pages").field("kv_type", &self.kv_type).field("len", &self.len).finish_non_exhaustive()
     }
 }
 

@@ -12,6 +12,7 @@ use crate::view::assert_shape;
 use crate::{Error, Isa, Rows};
 
 /// The positions in one page.
+/// The number may change with a release.
 pub const PAGE_POSITIONS: usize = 64;
 
 /// How cached keys and values are stored.

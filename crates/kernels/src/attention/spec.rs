@@ -78,6 +78,7 @@ impl RelativeBias {
 
 /// The shape, scale, mask and bias of attention.
 #[derive(Clone, Debug, PartialEq)]
+#[must_use]
 pub struct AttentionSpec {
     pub(super) head_dim: usize,
     pub(super) group: usize,

@@ -5,12 +5,12 @@ use std::ops::Range;
 
 use crate::Packed;
 use crate::format::Layout;
-use crate::simd::{Simd, VECTOR_BYTES, prefetch};
+use crate::simd::{Simd, VECTOR_BYTES};
 
 /// What a block's products call as they go.
 pub(super) trait Ahead {
     #[inline(always)]
-    fn before_group(&mut self) {}
+    fn before_group(&mut self, _: impl Simd) {}
 
     /// `quad` counts from the group's start.
     #[inline(always)]
@@ -80,7 +80,7 @@ impl Streams {
 
 impl Ahead for Streams {
     #[inline(always)]
-    fn before_group(&mut self) {
+    fn before_group(&mut self, _: impl Simd) {
         self.group = self.front.wrapping_add(self.stream * self.stream_bytes);
         self.stream += 1;
         if self.stream == self.streams {
@@ -132,11 +132,11 @@ impl NextSlice {
 
 impl Ahead for NextSlice {
     #[inline(always)]
-    fn before_group(&mut self) {
+    fn before_group(&mut self, s: impl Simd) {
         self.due = self.due.wrapping_add(self.bytes_per_step);
         while self.next < self.due {
             for panel in 0..self.panels {
-                prefetch(self.next.wrapping_add(panel * self.panel_bytes));
+                s.prefetch_weights(self.next.wrapping_add(panel * self.panel_bytes));
             }
             self.next = self.next.wrapping_add(VECTOR_BYTES);
         }

@@ -119,7 +119,7 @@ pub(super) unsafe fn add_block<D: Dot, F: Quantized, W: Weights<D>, const TOKENS
     let mut products = [[dot.simd().splat_i(0); MAX_PANELS]; TOKENS];
     macro_rules! add_group {
         ($group:expr) => {{
-            ahead.before_group();
+            ahead.before_group(dot.simd());
             add_plane::<D, F, W, TOKENS>(dot, weights.for_group(), ($group, 0), tokens, &mut products, ahead);
             if const { W::PLANES == 2 } {
                 add_plane::<D, F, W, TOKENS>(dot, weights, ($group, 1), tokens, &mut products, ahead);

@@ -181,7 +181,7 @@ impl<D: Dot, F: Quantized> Pass<'_, '_, D, F> {
                 while self.has(UNIT_TOKENS) {
                     let mut sums = self.load::<UNIT_TOKENS>(self.token);
                     for block in 0..self.blocks.len() {
-                        (0..F::LAYOUT.len / 32).for_each(|_| self.ahead.before_group());
+                        (0..F::LAYOUT.len / 32).for_each(|_| self.ahead.before_group(self.dot.simd()));
                         self.unit_block(unit, block, &mut products, &mut sums);
                     }
                     self.store(self.token, &sums);

@@ -185,7 +185,7 @@ impl<S: Simd> Pass<'_, '_, S> {
         let (slice, next_tokens) = (self.slice.0.as_ptr().cast::<S::F>(), TOKENS * self.input.stride());
         let mut ahead = self.ahead.of_panels(panels::<S>());
         for line in (0..self.cols.len()).step_by(LANES) {
-            ahead.before_group();
+            ahead.before_group(s);
             for token in tokens {
                 prefetch(token.wrapping_add(line).cast::<u8>().wrapping_add(next_tokens));
             }

@@ -63,7 +63,7 @@ impl Simd for Avx512 {
 
     /// Only as far as L2, which tracks more misses than L1 does.
     #[inline(always)]
-    fn prefetch_once(self, address: *const u8) {
+    fn prefetch_weights(self, address: *const u8) {
         // SAFETY: SSE is part of x86-64, and a prefetch never faults.
         unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
     }

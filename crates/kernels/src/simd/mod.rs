@@ -104,10 +104,16 @@ pub(crate) trait Simd: Copy {
     /// tile's into trees that spill.
     fn in_register(self, v: Self::I) -> Self::I;
 
-    /// As [`prefetch`], for a line that will soon be read and then not again for long.
+    /// As [`prefetch`], for a line of weights, which comes from memory.
+    #[inline(always)]
+    fn prefetch_weights(self, address: *const u8) {
+        prefetch(address);
+    }
+
+    /// Likewise, if it will be read once and then not again for long.
     #[inline(always)]
     fn prefetch_once(self, address: *const u8) {
-        prefetch(address);
+        self.prefetch_weights(address);
     }
 
     /// `width` bits of every byte, taken from bit `from` and moved to bit `to`, with zeros around them.
