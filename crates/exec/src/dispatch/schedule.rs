@@ -149,7 +149,7 @@ impl Schedule {
         if follows {
             self.order.push(next);
             slot.tasks.end += 1;
-            slot.cost += wiring.cost(next);
+            slot.cost = slot.cost.saturating_add(wiring.cost(next));
         }
         follows
     }

@@ -80,10 +80,12 @@ fn page_size() -> usize {
 
 /// Sets the policy of every page that starts within `addresses`, and migrates those already present.
 pub(crate) fn place(addresses: Range<usize>, spread: Spread, nodes: &[NodeId]) -> io::Result<()> {
+    let invalid = || io::Error::from_raw_os_error(libc::EINVAL);
     if nodes.is_empty() || nodes.iter().any(|node| node.0 >= NODE_BITS) {
-        return Err(io::Error::from_raw_os_error(libc::EINVAL));
+        return Err(invalid());
     }
-    let [start, end] = [addresses.start, addresses.end].map(|address| address.next_multiple_of(page_size()));
+    let round_up = |address: usize| address.checked_next_multiple_of(page_size()).ok_or_else(invalid);
+    let (start, end) = (round_up(addresses.start)?, round_up(addresses.end)?);
     let mode = match spread {
         Spread::Prefer => libc::MPOL_PREFERRED,
         Spread::Interleave => libc::MPOL_INTERLEAVE,

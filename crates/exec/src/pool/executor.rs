@@ -88,6 +88,11 @@ impl Executor {
     /// `worker` is below [`threads`](Self::threads), and no two tasks run at once under the same one. The calling
     /// thread is one of the workers. Concurrent calls take turns. If a task panics, those not yet started are skipped
     /// and the result is [`Error::TaskPanicked`].
+    ///
+    /// # Deadlocks
+    /// A task may run a job on another executor, but nothing that it waits for may call `run` on this one, as that call
+    /// would wait for the task. A direct call is refused with [`Error::NestedRun`]. An indirect one is not detected:
+    /// `a.run` within `b.run` within `a.run` deadlocks.
     pub fn run(&self, job: &mut Job, body: &(impl Fn(TaskId, usize) + Sync)) -> Result<(), Error> {
         self.run_erased(job, &in_turn(body))
     }

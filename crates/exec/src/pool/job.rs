@@ -100,8 +100,11 @@ impl Stage {
         self.run.store(ptr::from_ref(run).cast_mut().cast(), Relaxed);
     }
 
-    /// The run that `claim`, which must come from this board, belongs to.
-    pub(super) fn run<'a>(&'a self, _claim: &'a Claim) -> &'a Run<'a> {
+    /// The run that `claim` belongs to.
+    ///
+    /// # Safety
+    /// `claim` comes from this stage's board.
+    pub(super) unsafe fn run<'a>(&'a self, _claim: &'a Claim) -> &'a Run<'a> {
         // SAFETY: the board runs until every claim is consumed by completing it, which ends this borrow, and `lend`'s
         // caller keeps the run alive that long. `Run` is `Sync`.
         unsafe { &*self.run.load(Relaxed).cast() }
@@ -131,6 +134,12 @@ pub(super) struct Run<'a> {
     failure: Mutex<Option<Panic>>,
 }
 
+// Workers reach a run through an untyped pointer, which hides from the compiler that threads share it.
+const _: () = {
+    const fn assert_sync<T: Sync>() {}
+    assert_sync::<Run<'_>>();
+};
+
 impl<'a> Run<'a> {
     pub(super) fn new(body: &'a Body<'a>, recording: Option<&'a Recording>, start_ns: u64) -> Self {
         let spans = recording.map(|recording| &*recording.spans);
@@ -145,9 +154,8 @@ impl<'a> Run<'a> {
         let Err((task, payload)) = (self.body)(tasks, worker) else { return };
         if !self.failed.swap(true, Relaxed) {
             *self.failure.lock() = Some((task, payload));
-        } else if let Err(nested) = catch_unwind(AssertUnwindSafe(|| drop(payload))) {
-            // A payload may panic when dropped, and a worker must not unwind while it holds a claim.
-            std::mem::forget(nested);
+        } else {
+            discard(payload);
         }
     }
 
@@ -155,6 +163,15 @@ impl<'a> Run<'a> {
         let Some((task, payload)) = self.failure.into_inner() else { return Ok(()) };
         let text =
             payload.downcast_ref::<&str>().copied().or_else(|| payload.downcast_ref::<String>().map(String::as_str));
-        Err(Error::TaskPanicked { task, message: text.unwrap_or("(no message)").to_owned() })
+        let message = text.unwrap_or("(no message)").to_owned();
+        discard(payload);
+        Err(Error::TaskPanicked { task, message })
+    }
+}
+
+/// A payload may panic when dropped. A worker must not unwind while it holds a claim, and the caller is owed an error.
+fn discard(payload: Box<dyn Any + Send>) {
+    if let Err(nested) = catch_unwind(AssertUnwindSafe(|| drop(payload))) {
+        std::mem::forget(nested);
     }
 }

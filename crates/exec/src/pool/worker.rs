@@ -217,7 +217,8 @@ impl Worker {
     }
 
     fn execute(&self, stage: &Stage, claim: &Claim) {
-        let (run, schedule) = (stage.run(claim), &stage.board.schedule);
+        // SAFETY: every claim comes from the dispatcher that `help` or `lead` took from this stage's board.
+        let (run, schedule) = (unsafe { stage.run(claim) }, &stage.board.schedule);
         let slot = &schedule.slots[claim.slot as usize];
         let Some(spans) = run.spans else { return run.execute(schedule.tasks_in(slot), self.seat) };
         for (&task, span) in schedule.tasks_in(slot).iter().zip(&spans[slot.tasks.start as usize..]) {

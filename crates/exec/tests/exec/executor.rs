@@ -47,6 +47,33 @@ fn a_panic_reaches_the_caller_and_leaves_everything_usable() {
 }
 
 #[test]
+fn a_payload_that_panics_when_dropped_still_gives_an_error() {
+    struct Bomb;
+
+    impl Drop for Bomb {
+        fn drop(&mut self) {
+            panic!("the payload was dropped");
+        }
+    }
+
+    let executor = executor(2, "locality");
+    let mut job = executor.prepare(phases(&[4], 1));
+    let error = executor.run(&mut job, &|_, _| std::panic::panic_any(Bomb));
+    assert!(matches!(error, Err(Error::TaskPanicked { message, .. }) if message == "(no message)"));
+    assert_eq!(count_tasks(&executor, &mut job), 4);
+}
+
+#[test]
+fn a_chain_whose_costs_overflow_runs() {
+    let mut graph = TaskGraph::builder();
+    graph.grain(u64::MAX);
+    let chain: Vec<_> = (0..3).map(|phase| graph.task(phase, u64::MAX)).collect();
+    chain.windows(2).for_each(|pair| graph.edge(pair[0], pair[1]));
+    let executor = executor(2, "locality");
+    assert_eq!(count_tasks(&executor, &mut executor.prepare(graph.build().unwrap())), 3);
+}
+
+#[test]
 fn misuse_is_an_error() {
     assert!(matches!(Executor::builder().threads(0).build(), Err(Error::ThreadCount(0))));
     assert!(matches!(Executor::builder().threads(usize::MAX).build(), Err(Error::ThreadCount(_))));

@@ -2,7 +2,7 @@
 
 use crate::support::{deep_machine, eventually, executor, phases};
 use corewise_exec::{Cpu, Executor, NodeId, Topology, Warning, memory};
-use std::{fs, thread, time::Duration};
+use std::{fs, ptr, thread, time::Duration};
 
 fn status(thread: &str, field: &str) -> String {
     let status = fs::read_to_string(format!("/proc/{thread}/status")).unwrap();
@@ -56,12 +56,20 @@ fn refused_bindings_give_one_warning() {
 }
 
 #[test]
+fn memory_in_the_last_page_of_the_address_space_is_refused() {
+    for len in [4, 1 << 20] {
+        let memory = ptr::slice_from_raw_parts(ptr::without_provenance::<u8>(usize::MAX - len), len);
+        assert_eq!(memory::bind(memory, NodeId(0)).unwrap_err().raw_os_error(), Some(libc::EINVAL));
+    }
+}
+
+#[test]
 #[ignore = "needs a kernel with NUMA support that permits mbind and move_pages"]
 fn bound_memory_is_on_its_node_and_unchanged() {
     let node = Topology::host().nodes().last().unwrap().id;
     let data = vec![7u8; 1 << 20];
     memory::bind(&data[3..], node).unwrap();
     assert_eq!(memory::node_of(&data[1 << 19]).unwrap(), Some(node));
-    assert_eq!(memory::node_of(std::ptr::null::<u8>()).unwrap(), None);
+    assert_eq!(memory::node_of(ptr::null::<u8>()).unwrap(), None);
     assert!(data.iter().all(|&byte| byte == 7));
 }
