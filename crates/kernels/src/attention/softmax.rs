@@ -50,7 +50,8 @@ pub(super) fn absorb<S: Simd>(s: S, state: &mut [f32], scores: &mut [f32; super:
 #[inline(always)]
 pub(super) fn merge<S: Simd>(s: S, merged: &mut [f32], strand: &[f32]) {
     let at = merged.len() - LANES;
-    if strand[at] == NO_SCORE && strand[at - LANES] == 0.0 {
+    // A strand whose only scores were NaN may have no largest one, but it has a NaN in some lane of its weights.
+    if strand[at] == NO_SCORE && s.reduce_add(s.read(&strand[at - LANES..])) == 0.0 {
         return;
     }
     let (ours, theirs) = (s.read(&merged[at..]), s.read(&strand[at..]));

@@ -155,13 +155,18 @@ proptest! {
 
 #[test]
 fn a_nan_reaches_only_the_queries_that_see_it() {
-    for (&isa, mask) in isas().iter().flat_map(|isa| [(isa, Mask::Causal), (isa, Mask::Window(3))]) {
-        let mut values = [1.0; 20];
-        values[9] = f32::NAN;
-        let (cache, spec) =
-            (Cache::new(isa, KvType::F32, 1, &values, &values), AttentionSpec::new(1, 1).with_mask(mask));
-        for (position, got) in cache.attend(&spec, &[1.0; 20], 0, 20, None).into_iter().enumerate() {
-            assert_eq!(got.is_nan(), visible(mask, position, 20).contains(&9), "{isa} {mask:?} at {position}");
+    let (sound, mut faulty) = ([1.0; 20], [1.0; 20]);
+    faulty[9] = f32::NAN;
+    for (&isa, &kv_type) in isas().iter().flat_map(|isa| KvType::ALL.iter().map(move |kv_type| (isa, kv_type))) {
+        for (what, keys, values) in [("key", faulty, sound), ("value", sound, faulty), ("pair", faulty, faulty)] {
+            let cache = Cache::new(isa, kv_type, 1, &keys, &values);
+            for mask in [Mask::Causal, Mask::Window(3), Mask::Window(1)] {
+                let spec = AttentionSpec::new(1, 1).with_mask(mask);
+                for (position, got) in cache.attend(&spec, &[1.0; 20], 0, 20, None).into_iter().enumerate() {
+                    let sees_it = visible(mask, position, 20).contains(&9);
+                    assert_eq!(got.is_nan(), sees_it, "{isa}: a {kv_type} {what} under {mask:?} at {position}");
+                }
+            }
         }
     }
 }
@@ -172,4 +177,76 @@ fn values_beyond_half_precision_saturate() {
         let cache = Cache::new(isa, KvType::F16, 2, &[0.0; 2], &[1e6, -1e6]);
         assert_eq!(cache.attend(&AttentionSpec::new(2, 1), &[1.0; 2], 0, 1, None), [65504.0, -65504.0]);
     }
+}
+
+#[test]
+fn values_beyond_the_largest_scale_saturate() {
+    for (kv_type, levels) in [(KvType::Q8_0, [127.0, -127.0]), (KvType::Q4_0, [7.0, -8.0])] {
+        for &isa in isas() {
+            let cache = Cache::new(isa, kv_type, 2, &[0.0; 2], &[1e9, -1e9]);
+            let got = cache.attend(&AttentionSpec::new(2, 1), &[1.0; 2], 0, 1, None);
+            assert_eq!(got, levels.map(|level| level * 65504.0), "{isa} {kv_type}");
+        }
+    }
+}
+
+#[test]
+fn a_query_that_sees_no_key_gives_zeros() {
+    let spec = AttentionSpec::new(2, 1).with_mask(Mask::Full);
+    for (&isa, strands) in isas().iter().flat_map(|isa| [(isa, None), (isa, Some(3))]) {
+        assert_eq!(
+            Cache::new(isa, KvType::F16, 2, &[], &[]).attend(&spec, &[1.0; 2], 0, 0, strands),
+            [0.0; 2],
+            "{isa}"
+        );
+    }
+}
+
+/// `e^200` is beyond an `f32`, so this holds only if every weight is relative to the largest score of all the pages.
+#[test]
+fn a_key_far_above_the_rest_takes_all_the_weight_in_any_page() {
+    let len = 2 * PAGE_POSITIONS;
+    let values: Vec<f32> = (0..len).map(|position| position as f32).collect();
+    for peak in [5, PAGE_POSITIONS + 5] {
+        let mut keys = vec![0.0; len];
+        keys[peak] = 200.0;
+        for (&isa, strands) in isas().iter().flat_map(|isa| [(isa, None), (isa, Some(1))]) {
+            let cache = Cache::new(isa, KvType::F32, 1, &keys, &values);
+            assert_eq!(cache.attend(&AttentionSpec::new(1, 1), &[1.0], len - 1, len, strands), [values[peak]], "{isa}");
+        }
+    }
+}
+
+#[test]
+fn a_query_past_the_end_sees_only_what_is_cached() {
+    for &isa in isas() {
+        // The keys are alike, so the result is the mean of the values that it sees.
+        let cache = Cache::new(isa, KvType::F32, 1, &[0.0; 5], &[1.0, 2.0, 3.0, 4.0, 5.0]);
+        for (mask, mean) in [(Mask::Full, 3.0), (Mask::Causal, 3.0), (Mask::Window(8), 4.5), (Mask::Window(3), 0.0)] {
+            let got = cache.attend(&AttentionSpec::new(1, 1).with_mask(mask), &[1.0], 10, 5, None);
+            assert_near(got[0], mean, 1e-6, format_args!("{isa} {mask:?}"));
+        }
+    }
+}
+
+#[test]
+fn keys_beyond_the_reach_of_a_bias_get_that_of_their_own_side() {
+    let (len, position) = (41, 20);
+    let values: Vec<f32> = (0..len).map(|key| key as f32 / len as f32).collect();
+    let weight = |key: usize| f64::from(bias(1, key as isize - position as isize)).exp();
+    let want =
+        (0..len).map(|key| weight(key) * f64::from(values[key])).sum::<f64>() / (0..len).map(weight).sum::<f64>();
+    let spec = AttentionSpec::new(1, 1).with_mask(Mask::Full).with_bias(RelativeBias::from_fn(2, 9, bias));
+    for &isa in isas() {
+        let got = Cache::new(isa, KvType::F32, 1, &vec![0.0; len], &values).attend(&spec, &[1.0], position, len, None);
+        assert_near(got[0], want, 5e-6, format_args!("{isa}"));
+    }
+}
+
+#[test]
+#[should_panic(expected = "another type or head size")]
+fn a_page_with_too_few_values_is_refused() {
+    let mut cache = Cache::new(Isa::best(), KvType::F16, 2, &[1.0; 2], &[1.0; 2]);
+    cache.pages[0][1] = Guarded::filled(KvType::F16.half_bytes(2) - 1, 0);
+    cache.attend(&AttentionSpec::new(2, 1), &[1.0; 2], 0, 1, None);
 }
