@@ -64,6 +64,16 @@ fn odd_blocks_survive_and_faults_stay_visible() {
     }
 }
 
+/// llama.cpp rounds with `roundf`.
+#[test]
+fn q8_0_rounds_ties_away_from_zero() {
+    let mut values = [0.0; 32];
+    values[..5].copy_from_slice(&[127.0, 0.5, 2.5, -0.5, -2.5]);
+    let stored = encode(DType::Q8_0, &values);
+    assert_eq!(stored[..2], [0x00, 0x3c], "the scale is 1");
+    assert_eq!(stored[2..7], [127, 1, 3, -1, -3].map(i8::cast_unsigned));
+}
+
 #[test]
 #[ignore = "needs COREWISE_PEER_PYTHON, a Python with llama-cpp-python"]
 fn encoders_match_or_beat_llama_cpps() {

@@ -8,6 +8,15 @@ use proptest::prelude::*;
 
 use crate::support::{Random, bits, cases, decode};
 
+fn assert_packs_losslessly(dtype: DType, cols: usize, stored: &[u8]) {
+    let want = decode(dtype, stored);
+    let mut bytes = vec![0xaa; Packed::size(dtype, want.len() / cols, cols)];
+    let packed = Packed::pack(dtype, cols, stored, &mut bytes);
+    let mut values = vec![0.0; want.len()];
+    values.chunks_mut(cols).enumerate().for_each(|(row, out)| packed.decode_row(row, out));
+    assert_eq!(bits(&values), bits(&want), "{dtype}");
+}
+
 proptest! {
     #![proptest_config(cases(16))]
 
@@ -16,13 +25,28 @@ proptest! {
         let mut random = Random(seed);
         for &dtype in DType::ALL {
             let cols = dtype.block_len() * blocks.div_ceil(dtype.block_len() / 4 + 1);
-            let stored = random.weights(dtype, rows * cols, Random::any_byte);
-            let mut bytes = vec![0xaa; Packed::size(dtype, rows, cols)];
-            let packed = Packed::pack(dtype, cols, &stored, &mut bytes);
-            let mut values = vec![0.0; rows * cols];
-            values.chunks_mut(cols).enumerate().for_each(|(row, out)| packed.decode_row(row, out));
-            prop_assert_eq!(bits(&values), bits(&decode(dtype, &stored)), "{}", dtype);
+            assert_packs_losslessly(dtype, cols, &random.weights(dtype, rows * cols, Random::any_byte));
         }
+    }
+
+    /// Unlike `Random::weights`, these include scales that are huge, tiny, infinite or NaN.
+    #[test]
+    fn packing_keeps_arbitrary_bytes(seed: u64, rows in 1..40usize, blocks in 1..9usize) {
+        let mut random = Random(seed);
+        for &dtype in DType::ALL {
+            let stored: Vec<u8> = (0..rows * blocks * dtype.block_bytes()).map(|_| random.any_byte()).collect();
+            assert_packs_losslessly(dtype, blocks * dtype.block_len(), &stored);
+        }
+    }
+}
+
+/// A BF16 unit multiplies the padding of an odd width, where a NaN would reach the result.
+#[test]
+fn panels_are_filled_up_with_zeros() {
+    for &dtype in DType::ALL {
+        let mut bytes = vec![0xaa; Packed::size(dtype, 1, dtype.block_len())];
+        Packed::pack(dtype, dtype.block_len(), &vec![0; dtype.block_bytes()], &mut bytes);
+        assert!(bytes.iter().all(|&byte| byte == 0), "{dtype}");
     }
 }
 

@@ -140,6 +140,17 @@ fn a_nan_or_an_infinity_reaches_the_result() {
 }
 
 #[test]
+fn a_matmul_of_no_tokens_writes_nothing() {
+    for (&isa, &dtype) in isas().iter().flat_map(|isa| DType::ALL.iter().map(move |dtype| (isa, dtype))) {
+        let bytes = vec![0; Packed::size(dtype, 16, 256)];
+        let (input, mut out) = (Input::new(isa, dtype.activation_type(), &[1.0; 256], 256), [7.0; 16]);
+        let no_tokens = input.rows().slice(0..0, 0..input.rows().cols());
+        matmul(isa, Packed::new(dtype, 16, 256, &bytes), no_tokens, RowsMut::new(&mut out, 16).slice(0..0, 0..16));
+        assert_eq!(out, [7.0; 16], "{isa} {dtype}");
+    }
+}
+
+#[test]
 #[should_panic(expected = "shapes do not fit")]
 fn activations_of_the_wrong_type_are_refused() {
     let bytes = vec![0; Packed::size(DType::Q4_K, 16, 256)];

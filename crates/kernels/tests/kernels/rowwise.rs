@@ -7,6 +7,9 @@ use proptest::prelude::*;
 
 use crate::support::{Random, assert_near, cases, isas};
 
+const ACTIVATIONS: [Activation; 5] =
+    [Activation::Silu, Activation::Gelu, Activation::GeluTanh, Activation::Relu, Activation::Tanh];
+
 /// The normal distribution function, by Simpson's rule.
 fn phi(x: f64) -> f64 {
     let (steps, end) = (400, x.clamp(-9.0, 9.0));
@@ -36,9 +39,8 @@ proptest! {
         let mut random = Random(seed);
         let (a, b) = (random.floats(2 * cols, size), random.floats(2 * cols, size));
         let other = Rows::new(&b, cols);
-        let functions = [Activation::Silu, Activation::Gelu, Activation::GeluTanh, Activation::Relu, Activation::Tanh];
         let ops = [Elementwise::Add(other), Elementwise::Mul(other), Elementwise::AddRow(&b[..cols]), Elementwise::Scale(0.3)];
-        for (op, &isa) in ops.into_iter().chain(functions.map(Elementwise::Activate)).flat_map(|op| isas().iter().map(move |isa| (op, isa))) {
+        for (op, &isa) in ops.into_iter().chain(ACTIVATIONS.map(Elementwise::Activate)).flat_map(|op| isas().iter().map(move |isa| (op, isa))) {
             let mut out = vec![f32::NAN; a.len()];
             elementwise(isa, op, Rows::new(&a, cols), RowsMut::new(&mut out, cols));
             for (i, x) in a.iter().map(|&x| f64::from(x)).enumerate() {
@@ -77,21 +79,51 @@ proptest! {
     }
 
     #[test]
-    fn rope_matches(seed: u64, half in 1..70usize, position in 0..131_072usize, adjacent: bool) {
+    fn rope_matches(seed: u64, half in 1..70usize, positions in prop::collection::vec(0..131_072usize, 1..5), adjacent: bool) {
         let mut random = Random(seed);
-        let (frequencies, input) = (random.floats(half, 1.0), random.floats(6 * half, 1.0));
-        let mut angles = vec![0.0; 2 * half];
-        rope_angles(position, &frequencies, &mut angles);
+        let (frequencies, input) = (random.floats(half, 1.0), random.floats(positions.len() * 6 * half, 1.0));
+        let mut angles = vec![0.0; positions.len() * 2 * half];
+        positions.iter().zip(angles.chunks_mut(2 * half)).for_each(|(&position, row)| rope_angles(position, &frequencies, row));
         let pairs = if adjacent { RopePairs::Adjacent } else { RopePairs::Halves };
         for &isa in isas() {
             let mut out = vec![f32::NAN; input.len()];
             rope(isa, pairs, Rows::new(&angles, 2 * half), Rows::new(&input, 6 * half), RowsMut::new(&mut out, 6 * half));
-            for (head, pair) in (0..3).flat_map(|head| (0..half).map(move |pair| (2 * half * head, pair))) {
+            for (head, pair) in (0..3 * positions.len()).flat_map(|head| (0..half).map(move |pair| (2 * half * head, pair))) {
                 let (a, b) = if adjacent { (head + 2 * pair, head + 2 * pair + 1) } else { (head + pair, head + pair + half) };
-                let (sin, cos) = f64::from(position as f32 * frequencies[pair]).sin_cos();
+                let (sin, cos) = f64::from(positions[head / (6 * half)] as f32 * frequencies[pair]).sin_cos();
                 let (x, y) = (f64::from(input[a]), f64::from(input[b]));
                 assert_near(out[a], x * cos - y * sin, 1e-6, format_args!("{isa} {pairs:?}"));
                 assert_near(out[b], y * cos + x * sin, 1e-6, format_args!("{isa} {pairs:?}"));
+            }
+        }
+    }
+}
+
+#[test]
+fn every_activation_keeps_a_nan() {
+    for (&isa, function) in isas().iter().flat_map(|isa| ACTIVATIONS.map(|function| (isa, function))) {
+        let mut out = [0.0; 3];
+        let input = Rows::new(&[-1.0, f32::NAN, 1.0], 3);
+        elementwise(isa, Elementwise::Activate(function), input, RowsMut::new(&mut out, 3));
+        assert_eq!(out.map(f32::is_nan), [false, true, false], "{isa} {function:?}");
+    }
+}
+
+/// A variance taken as the mean square less the squared mean would be off by a tenth or more here.
+#[test]
+fn a_large_mean_does_not_disturb_layer_norm() {
+    const LEN: usize = 100;
+    let input: Vec<f32> = Random(1).floats(4 * LEN, 1.0).iter().map(|x| x + 1000.0).collect();
+    for &isa in isas() {
+        let mut out = vec![f32::NAN; input.len()];
+        norm(isa, NormKind::Layer, &[1.0; LEN], 0.0, Rows::new(&input, LEN), RowsMut::new(&mut out, LEN));
+        for (row, out) in input.chunks(LEN).zip(out.chunks(LEN)) {
+            let mean = row.iter().map(|&x| f64::from(x)).sum::<f64>() / LEN as f64;
+            let deviation = (row.iter().map(|&x| (f64::from(x) - mean).powi(2)).sum::<f64>() / LEN as f64).sqrt();
+            // The mean itself is an `f32`, and has been rounded about a dozen times, by half an epsilon at most.
+            let tolerance = 6.0 * f64::from(f32::EPSILON) * mean / deviation;
+            for (&x, &got) in row.iter().zip(out) {
+                assert_near(got, (f64::from(x) - mean) / deviation, tolerance, format_args!("{isa}"));
             }
         }
     }
