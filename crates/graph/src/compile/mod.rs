@@ -5,6 +5,8 @@ mod footprint;
 mod fuse;
 mod rewrite;
 mod storage;
+#[cfg(test)]
+mod tests;
 mod tile;
 
 use crate::plan::{Draft, Plan};

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::compile::draft;
-use crate::{Activation, Attention, DType, GraphBuilder, Options, RopePairs, Target};
+use crate::{Activation, Attention, DType, GraphBuilder, Options, RopePairs, Target, Work};
 
 fn two_layers(options: Options, workers: usize) -> Draft {
     let build = || {
@@ -42,6 +42,23 @@ fn access(plan: &mut Draft, wanted: impl Fn(&Access, Location) -> bool) -> &mut 
     all.find(|access| wanted(access, plan.buffers[access.buffer].location)).unwrap()
 }
 
+const READ: bool = false;
+const WRITE: bool = true;
+
+/// The verdict on tasks that each read or write the whole output, after these predecessors.
+fn check_tasks(tasks: &[(bool, &[usize])]) -> Check {
+    let mut plan = two_layers(Options::new(1, 1), 1);
+    let (value, buffer) = (plan.graph.output, plan.output);
+    let task = |&(write, predecessors): &(bool, &[usize])| {
+        let accesses = vec![Access { value, buffer, rows: 0..1, bytes: 0..plan.buffers[buffer].row_bytes, write }];
+        let tile = Tile { stage: 0, rows: 0..1, cols: 0..1, accesses, work: Work::default(), cost: 1 };
+        Task { tile: Some(tile), predecessors: predecessors.to_vec() }
+    };
+    plan.tasks = tasks.iter().map(task).collect();
+    plan.stages[0].steps.clear();
+    plan.check()
+}
+
 /// Whether some pair of conflicting tasks has no path, by brute force.
 fn has_race(plan: &Draft) -> bool {
     let mut ancestors: Vec<Vec<bool>> = Vec::new();
@@ -78,6 +95,20 @@ fn removing_an_edge_fails_exactly_when_it_was_needed() {
 }
 
 #[test]
+fn an_overwrite_must_wait_for_every_reader() {
+    let overwrite_after = |readers| check_tasks(&[(WRITE, &[]), (READ, &[0]), (READ, &[0]), (WRITE, readers)]);
+    assert_eq!(overwrite_after(&[1, 2]), Ok(()));
+    assert!(overwrite_after(&[2]).unwrap_err().contains("tasks 1 and 3 conflict"));
+    assert!(overwrite_after(&[1]).unwrap_err().contains("tasks 2 and 3 conflict"));
+}
+
+#[test]
+fn two_unordered_writes_fail() {
+    assert_eq!(check_tasks(&[(WRITE, &[]), (WRITE, &[0])]), Ok(()));
+    assert!(check_tasks(&[(WRITE, &[]), (WRITE, &[])]).unwrap_err().contains("tasks 0 and 1 conflict"));
+}
+
+#[test]
 fn a_backward_edge_fails() {
     assert!(fault(|plan| plan.tasks[3].predecessors.push(3)).contains("waits for a later task"));
 }
@@ -92,6 +123,11 @@ fn an_access_past_its_buffer_fails() {
 fn a_read_of_what_was_never_written_fails() {
     let in_arena = |a: &Access, at| a.write && a.rows.len() > 1 && matches!(at, Location::Arena { .. });
     assert!(fault(|plan| access(plan, in_arena).rows.start += 1).contains("where it is not"));
+}
+
+#[test]
+fn a_read_of_a_buffer_that_holds_another_value_fails() {
+    assert!(fault(|plan| access(plan, |a, _| !a.write).value = plan.graph.output).contains("where it is not"));
 }
 
 #[test]
@@ -111,6 +147,49 @@ fn bad_storage_fails() {
     assert!(fault(|plan| plan.arena_bytes -= 1).contains("overrun the arena"));
     assert!(fault(|plan| plan.scratch_bytes -= 1).contains("overruns its scratch"));
     assert!(fault(|plan| plan.buffers[0].rows += 1).contains("overlaps another"));
+}
+
+#[test]
+fn rows_that_overlap_fail() {
+    let problem = fault(|plan| {
+        let Buffer { location: Location::Arena { stride, .. }, row_bytes, .. } = &mut plan.buffers[plan.output] else {
+            panic!("the output is in the arena")
+        };
+        *stride = row_bytes.next_multiple_of(64) - 64;
+    });
+    assert!(problem.contains("overlaps another, or itself"));
+}
+
+#[test]
+fn a_step_that_writes_its_own_input_fails() {
+    let problem = fault(|plan| {
+        let step = &mut plan.stages[0].steps[0];
+        step.inputs.push(step.output);
+    });
+    assert!(problem.contains("writes its own input"));
+}
+
+#[test]
+fn a_scratch_slot_past_the_last_fails() {
+    let problem = fault(|plan| {
+        let stage = &mut plan.stages[0];
+        stage.steps[0].inputs.push(Slot::Scratch(stage.scratch_slots));
+    });
+    assert!(problem.contains("a slot that it lacks"));
+}
+
+#[test]
+fn a_tile_taller_than_its_scratch_slots_fails() {
+    assert!(fault(|plan| plan.stages[0].scratch_rows -= 1).contains("overruns its scratch"));
+}
+
+#[test]
+fn two_buffers_for_the_same_pages_fail() {
+    let problem = fault(|plan| {
+        let pages = plan.buffers.iter().find(|buffer| matches!(buffer.location, Location::Kv { .. }));
+        plan.buffers.push(pages.unwrap().clone());
+    });
+    assert!(problem.contains("has two buffers"));
 }
 
 #[test]
