@@ -105,6 +105,60 @@ fn a_full_pool_refuses_and_keeps_its_count() {
 }
 
 #[test]
+fn reserving_nothing_copies_no_page() {
+    let (_, mut runtime, pool) = decoder();
+    let mut cache = pool.with_limit(1).cache();
+    feed(&mut runtime, &mut cache, &[1, 2]);
+    let mut fork = cache.clone();
+    fork.reserve(0).unwrap();
+    assert!(matches!(fork.reserve(1), Err(Error::PoolFull { limit: 1 })));
+}
+
+#[test]
+fn truncating_never_lengthens_and_frees_every_spare_page() {
+    let (_, mut runtime, pool) = decoder();
+    let mut cache = pool.cache();
+    feed(&mut runtime, &mut cache, &text(70, 3));
+    for (to, len, pages) in [(71, 70, 2), (65, 65, 2), (64, 64, 1), (0, 0, 0)] {
+        cache.truncate(to);
+        assert_eq!((cache.len(), pool.pages_in_use()), (len, pages), "truncated to {to}");
+    }
+}
+
+#[test]
+fn a_fork_does_not_hold_reserved_pages() {
+    let (_, mut runtime, pool) = decoder();
+    let mut cache = pool.cache();
+    feed(&mut runtime, &mut cache, &text(70, 3));
+    cache.reserve(200).unwrap();
+    let fork = cache.clone();
+    assert_eq!(pool.pages_in_use(), 5);
+    drop(cache);
+    assert_eq!((fork.len(), pool.pages_in_use()), (70, 2));
+}
+
+#[test]
+fn a_step_is_refused_if_any_of_its_pages_is_shared() {
+    let (_, mut runtime, pool) = decoder();
+    let mut cache = pool.cache();
+    feed(&mut runtime, &mut cache, &[1, 2]);
+    cache.reserve(100).unwrap();
+    let fork = cache.clone();
+    let error = runtime.step(&mut [Sequence::new(&mut cache, &[1; 100])]).unwrap_err();
+    assert!(error.to_string().contains("no room"));
+    drop(fork);
+    runtime.step(&mut [Sequence::new(&mut cache, &[1; 100])]).unwrap();
+}
+
+#[test]
+fn a_page_table_must_have_just_the_pages_of_its_length() {
+    let pool = decoder().2;
+    let page = || pool.page_from_bytes(&vec![0; pool.page_bytes()]).unwrap();
+    let accepts = |pages| KvCache::from_pages(&pool, std::iter::repeat_with(page).take(pages).collect(), 70).is_ok();
+    assert_eq!([1, 2, 3].map(accepts), [false, true, false]);
+}
+
+#[test]
 fn bad_steps_are_refused_and_advance_nothing() {
     let (model, mut runtime, pool) = decoder();
     let mut cache = pool.cache();
