@@ -43,12 +43,23 @@ pub(crate) struct Disk {
 
 impl Disk {
     pub(crate) fn open(path: &std::path::Path, limit: u64, model: &Model, warn: Warn) -> Result<Self> {
+        Self::open_for(path, limit, model.kv_pool().page_bytes(), || fingerprint(model), warn)
+    }
+
+    /// `root` may read every weight, so it is called only once the folder has proved usable.
+    pub(super) fn open_for(
+        path: &std::path::Path,
+        limit: u64,
+        page_bytes: usize,
+        root: impl FnOnce() -> Id,
+        warn: Warn,
+    ) -> Result<Self> {
         let refuse = |problem: String| Error::CacheFolder { path: path.to_owned(), problem };
-        let buffer = vec![0; model.kv_pool().page_bytes() + entry::OVERHEAD];
+        let buffer = vec![0; page_bytes + entry::OVERHEAD];
         let fits = limit >= buffer.len() as u64;
         crate::error::require(fits, "the disk cache's size", crate::Bytes(limit), "at least that of one page")?;
         let folder = Arc::new(Folder::open(path).map_err(|error| refuse(error.to_string()))?);
-        let (mut index, mut bytes) = (Tree::new(fingerprint(model)), 0);
+        let (mut index, mut bytes) = (Tree::new(root()), 0);
         for (key, size) in folder.scan().map_err(|error| refuse(error.to_string()))? {
             index.insert(key, size);
             bytes += size;
@@ -164,4 +175,33 @@ fn fingerprint(model: &Model) -> Id {
     hash.update(format!("{version} {isa} {kv_type} {graph:?}").as_bytes());
     model.weights.contents().for_each(|tensor| hash.update(tensor));
     hash.digest128()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Users have such files, so never change these bytes: a new version gets a test of its own. The name and the
+    /// checksum were computed with the C library, xxHash 0.8.1.
+    #[test]
+    fn an_entry_of_version_1_is_found_and_read() {
+        let fields: [&[u8]; 8] = [
+            b"CWKV",
+            b"\x01\x00\x00\x00",
+            b"\x00\x01\x02\x03\x04\x05\x06\x07\x08\x09\x0a\x0b\x0c\x0d\x0e\x0f",
+            b"\x03\x00\x00\x00",
+            b"\x01\x00\x00\x00\x02\x03\x00\x00\x04\x05\x06\x00",
+            &[0; 244],
+            b"one page",
+            b"\x4c\x2e\x92\xdb\x73\xf3\x9d\xde\xf0\xe6\x2b\x90\x28\xe5\x0b\xc9",
+        ];
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("062f948e7664bcbd1c6d19c8db0a09a9.kv"), fields.concat()).unwrap();
+
+        let root = || 0x0f0e_0d0c_0b0a_0908_0706_0504_0302_0100;
+        let mut disk = Disk::open_for(folder.path(), 1 << 20, 8, root, Arc::new(|_| ())).unwrap();
+        let path = disk.find(&[1, 0x0302, 0x06_0504, 7]);
+        assert_eq!((path.len, disk.bytes()), (3, 308));
+        assert_eq!(disk.read(path.ids[0]), Some(&b"one page"[..]));
+    }
 }

@@ -6,6 +6,8 @@
 mod disk;
 mod entry;
 mod folder;
+#[cfg(test)]
+mod tests;
 mod tree;
 
 use std::hash::{BuildHasher, RandomState};

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use corewise_engine::{Error, Event, Options, Request, Scheduler, Ticket};
 use proptest::prelude::*;
 
-use crate::requests::{MODEL, alone, answer, answers, pages, repetitive, request, sampled, settled, text};
+use crate::requests::{MODEL, STEP_TOKENS, alone, answer, answers, pages, repetitive, request, sampled, settled, text};
 
 /// An endless answer whose sink holds the scheduler after each step, so that a test decides what arrives when.
 struct Clock {
@@ -61,6 +61,35 @@ fn a_long_prompt_holds_up_neither_a_stream_nor_a_short_prompt() {
     let (_ticket, short) = recorded(&scheduler, request(&text(2, 16), &sampled(1, 1)));
     clock.step(3);
     assert_eq!(answers(short.try_iter(), 1)[0].0.len(), 1);
+    drop(clock);
+}
+
+#[test]
+fn a_stream_and_a_prompt_together_fill_a_step_and_no_more() {
+    let scheduler = MODEL.scheduler().prefill_chunk(1000).start().unwrap();
+    let clock = Clock::start(&scheduler);
+    let _long = scheduler.submit(request(&text(1, 1000), &sampled(1, 1))).unwrap();
+    clock.step(3);
+    assert_eq!(scheduler.stats().step_tokens, 1 + 3 * STEP_TOKENS as u64);
+    drop(clock);
+}
+
+#[test]
+fn answers_share_the_spare_rows_of_a_step_for_their_guesses() {
+    let scheduler = MODEL.scheduler().start().unwrap();
+    let clock = Clock::start(&scheduler);
+    // Each repeats one token, so that it would guess seven at every step if it could.
+    let submit = |token| {
+        let options = sampled(1, 500).logit_bias(token, 1e4).speculate(7);
+        scheduler.submit(request(&[token; 20], &options)).unwrap()
+    };
+    let _replies = [100, 101].map(submit);
+    clock.step(1);
+    let before = scheduler.stats();
+    clock.step(3);
+    let after = scheduler.stats();
+    // Guesses fill a step up to eight rows, of which the three answers take one each.
+    assert_eq!((after.step_tokens - before.step_tokens, after.drafted_tokens - before.drafted_tokens), (3 * 8, 3 * 5));
     drop(clock);
 }
 

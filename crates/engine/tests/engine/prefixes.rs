@@ -19,6 +19,15 @@ fn reuse_is_to_the_token_for_every_kv_type() {
 }
 
 #[test]
+fn reuse_ends_at_a_changed_token_though_later_pages_match() {
+    let scheduler = MODEL.scheduler().start().unwrap();
+    let mut prompt = text(1, 200);
+    assert_eq!(reused(&scheduler, &prompt), 0);
+    prompt[70] += 1;
+    assert_eq!(reused(&scheduler, &prompt), 70);
+}
+
+#[test]
 fn the_next_turn_reuses_the_answer() {
     let scheduler = MODEL.scheduler().start().unwrap();
     let mut conversation = text(1, 50);

@@ -9,9 +9,11 @@ use corewise_weights::DType;
 use crate::builder;
 use crate::tiny::{SMALL, Tiny};
 
+pub(crate) const STEP_TOKENS: usize = 48;
+
 /// One thread, since the tests run side by side.
 pub(crate) static MODEL: LazyLock<Model> =
-    LazyLock::new(|| builder(&Tiny::random(&SMALL, DType::Q8_0)).threads(1).step_tokens(48).load().unwrap());
+    LazyLock::new(|| builder(&Tiny::random(&SMALL, DType::Q8_0)).threads(1).step_tokens(STEP_TOKENS).load().unwrap());
 
 pub(crate) fn pages(count: usize) -> Bytes {
     Bytes((count * MODEL.kv_pool().page_bytes()) as u64)
