@@ -38,6 +38,29 @@ fn a_machine_survives_being_written_and_saved_on_windows() {
 }
 
 #[test]
+fn a_file_of_version_1_is_read_with_every_field() {
+    let frozen = include_str!("machine_v1.toml");
+    let machine = Machine::parse(frozen).unwrap();
+    assert_eq!(machine.name(), "Frozen at version 1");
+
+    let topology = machine.topology();
+    let cpus = topology.cpus();
+    assert_eq!((cpus.len(), topology.default_threads()), (6 * 2 + 4 + 1, 6 + 4 + 1));
+    assert_eq!(cpus.iter().filter(|cpu| cpu.l2 == cpus[0].l2).count(), 3 * 2);
+    let describe =
+        |id: usize| (cpus[id].kind, cpus[id].node.0, [cpus[id].l1d_bytes, cpus[id].l2_bytes, cpus[id].l3_bytes]);
+    assert_eq!(describe(0), (CoreKind::Efficiency, 1, [32 << 10, 2 << 20, 16 << 20]));
+    assert_eq!(describe(12), (CoreKind::Performance, 0, [48 << 10, 1 << 20, 32 << 20]));
+
+    // Rates and times show only in what the machine writes. That may gain fields, but has the file's, in their order.
+    let written = machine.to_string();
+    let mut lines = written.lines();
+    for line in frozen.lines().filter(|line| !line.is_empty() && !line.starts_with('#') && *line != "version = 1") {
+        assert!(lines.any(|other| other == line), "`{line}` was lost from:\n{written}");
+    }
+}
+
+#[test]
 fn a_fault_is_named_by_line_and_field() {
     let cases = [
         ("version = 1", "version = 2", 1, "version"),
