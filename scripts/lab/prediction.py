@@ -1,11 +1,14 @@
 #!/usr/bin/env python3
 """The simulator's error on this machine, for one and two threads and every policy.
 
-Calibrations, on kernels and bandwidth probes alone, alternate with measurements. An error is that of the median
-prediction against the median run. It wants a quiet machine, and exits 1 if an error is above 15%.
+Each round calibrates, on kernels and bandwidth probes alone, and then measures every setting in a new order. An error is
+the median over the rounds of prediction against measurement, and is given with its standard error. It wants a quiet
+machine, and exits 1 if an error is above 15%.
 """
 
 import argparse
+import itertools
+import random
 import statistics
 import sys
 import tempfile
@@ -21,28 +24,45 @@ PHASES = ("decode", "prefill")
 Samples = dict[tuple[str, int, str], list[float]]
 
 
-def predict(binary: str, options: list[object], samples: Samples) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        machine = Path(folder, "host.toml")
-        machine.write_text(output(binary, "topology", "--machine-file"))
-        report = result(binary, "simulate", "--machine", machine, *options, "-t", "1,2", "--scheduler", "all", "--json")
+def predict(binary: str, machine: Path, options: list[object], samples: Samples) -> None:
+    report = result(binary, "simulate", "--machine", machine, *options, "-t", "1,2", "--scheduler", "all", "--json")
     for point in report["points"]:
         key = (point["policy"], point["threads"], point["workload"]["phase"])
         samples[key].append(point["tokens_per_second"]["median"])
 
 
-def measure(binary: str, options: list[object], threads: int, samples: Samples) -> None:
-    for policy in POLICIES:
-        for row in result(binary, "bench", *options, "-t", threads, "--scheduler", policy, "-r", 2, "-o", "json"):
-            samples[policy, threads, "prefill" if row["n_prompt"] else "decode"] += row["samples_ts"]
+def measure(binary: str, options: list[object], samples: Samples) -> None:
+    settings = list(itertools.product(POLICIES, THREADS))
+    for policy, threads in random.sample(settings, len(settings)):
+        for row in result(binary, "bench", *options, "-t", threads, "--scheduler", policy, "-r", 1, "-o", "json"):
+            samples[policy, threads, "prefill" if row["n_prompt"] else "decode"].append(row["avg_ts"])
+
+
+def report(name: str, predicted: Samples, measured: Samples) -> float:
+    """Prints one model's table, and returns its largest error."""
+    cells, worst = {}, 0.0
+    for key, speeds in measured.items():
+        errors = [guess / speed - 1 for guess, speed in zip(predicted[key], speeds, strict=True)]
+        error, (low, _, high) = statistics.median(errors), statistics.quantiles(errors)
+        # That of a median, from the distance between the quartiles of a normal distribution.
+        standard_error = 0.93 * (high - low) / len(errors) ** 0.5
+        cells[key] = f"{statistics.median(speeds):.1f}, {error:+.0%} ± {100 * standard_error:.0f}"
+        worst = max(worst, abs(error))
+    columns = [(threads, phase) for phase in PHASES for threads in THREADS]
+    header = ["policy", *(f"{phase}, `-t {threads}`" for threads, phase in columns)]
+    rows = [[f"`{policy}`", *(cells[(policy, *column)] for column in columns)] for policy in POLICIES]
+    table(f"{name}: measured tokens/s, and the prediction's error", header, rows)
+    return worst
 
 
 def main() -> None:
     cli = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     cli.add_argument("binary")
     cli.add_argument("models", nargs="+", type=Path)
-    cli.add_argument("--rounds", type=int, default=3)
+    cli.add_argument("--rounds", type=int, default=11)
     args = cli.parse_args()
+    if args.rounds < 2:
+        cli.error("a spread needs two rounds")
 
     worst = 0.0
     for model in args.models:
@@ -50,17 +70,13 @@ def main() -> None:
         options = ["-m", model, "-p", prompt, "-n", generated]
         predicted: Samples = defaultdict(list)
         measured: Samples = defaultdict(list)
-        for threads in THREADS * args.rounds:
-            predict(args.binary, options, predicted)
-            measure(args.binary, options, threads, measured)
-        speeds = {key: statistics.median(samples) for key, samples in measured.items()}
-        errors = {key: statistics.median(predicted[key]) / speed - 1 for key, speed in speeds.items()}
-        worst = max(worst, *map(abs, errors.values()))
-        cells = {key: f"{speeds[key]:.1f}, {errors[key]:+.0%}" for key in speeds}
-        columns = [(threads, phase) for phase in PHASES for threads in THREADS]
-        header = ["policy", *(f"{phase}, `-t {threads}`" for threads, phase in columns)]
-        rows = [[f"`{policy}`", *(cells[(policy, *column)] for column in columns)] for policy in POLICIES]
-        table(f"{model.stem}: measured tokens/s, and the prediction's error", header, rows)
+        for _ in range(args.rounds):
+            with tempfile.TemporaryDirectory() as folder:
+                machine = Path(folder, "host.toml")
+                machine.write_text(output(args.binary, "topology", "--machine-file"))
+                predict(args.binary, machine, options, predicted)
+            measure(args.binary, options, measured)
+        worst = max(worst, report(model.stem, predicted, measured))
     print(f"\nThe largest error is {worst:.0%}.")
     sys.exit(worst > LIMIT)
 
