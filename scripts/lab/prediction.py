@@ -34,8 +34,10 @@ def predict(binary: str, machine: Path, options: list[object], samples: Samples)
 def measure(binary: str, options: list[object], samples: Samples) -> None:
     settings = list(itertools.product(POLICIES, THREADS))
     for policy, threads in random.sample(settings, len(settings)):
-        for row in result(binary, "bench", *options, "-t", threads, "--scheduler", policy, "-r", 1, "-o", "json"):
-            samples[policy, threads, "prefill" if row["n_prompt"] else "decode"].append(row["avg_ts"])
+        for row in result(binary, "bench", *options, "-t", threads, "--scheduler", policy, "-r", 3, "-o", "json"):
+            # The simulator describes a steady state. A new process runs up to 25% slower for its first 50 ms or so.
+            steady = statistics.harmonic_mean(row["samples_ts"][1:])
+            samples[policy, threads, "prefill" if row["n_prompt"] else "decode"].append(steady)
 
 
 def report(name: str, predicted: Samples, measured: Samples) -> float:

@@ -13,8 +13,8 @@ from typing import Any
 
 from corewise import output, result, table
 
-REFERENCE = Path(__file__).resolve().parents[2] / "crates/lab/machines/zen3-vm.toml"
-NOTE = "# Measured on two AMD Zen 3 cores in a VM, by scripts/lab/studies.py --update.\n"
+REFERENCE = Path(__file__).resolve().parents[2] / "crates/lab/machines/zen4-vm.toml"
+NOTE = "# Measured on two AMD Zen 4 cores in a VM, by scripts/lab/studies.py --update.\n"
 POLICIES = ["locality", "dynamic", "static"]
 Speeds = dict[tuple[str, str, int], float]
 

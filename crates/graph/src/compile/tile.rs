@@ -27,6 +27,12 @@ const MAX_MATMUL_ROWS: usize = 256;
 /// A matmul whose tiles are wider than this cannot keep them in L2 for a useful number of tokens.
 const MAX_MATMUL_GRANULE: usize = 512;
 
+/// The most weights that a tile of one token reads.
+const MAX_TILE_BYTES: usize = 1 << 20;
+
+/// Tiles that read more than this share out badly, unless each worker has many.
+const LONG_TILE_BYTES: usize = 512 << 10;
+
 /// The query features in a tile of attention: enough to use each page many times while it is in L1.
 const ATTENTION_TILE_FEATURES: usize = 8192;
 
@@ -68,7 +74,7 @@ pub(super) fn is_too_coarse(cx: &Context<'_>, nodes: &[Value]) -> bool {
     match cutter.kind() {
         Kind::Matmul { input_bytes } => {
             let rows = cutter.matmul_rows(input_bytes);
-            let long = cutter.nanoseconds(rows, cutter.granule) > cutter.matmul_budget(rows);
+            let long = cutter.nanoseconds(rows, cutter.granule) > cutter.matmul_budget(rows, LONG_TILE_BYTES);
             cutter.granule > MAX_MATMUL_GRANULE || (long && few(rows, 8))
         }
         Kind::Attention => few(1, 2),
@@ -118,9 +124,11 @@ impl<'a> Cutter<'a> {
 
     /// How long a tile should take. For one token that is the time in which one L2 of weights streams in, which is long
     /// enough for the prefetchers to get going. Tiles of more tokens may take longer, as their phases do.
-    fn matmul_budget(&self, rows: usize) -> u64 {
-        let work =
-            crate::Work { weight_bytes: self.cx.target.l2_bytes.clamp(1 << 10, 1 << 20) as u64, ..Default::default() };
+    fn matmul_budget(&self, rows: usize, most_bytes: usize) -> u64 {
+        let work = crate::Work {
+            weight_bytes: self.cx.target.l2_bytes.clamp(1 << 10, most_bytes) as u64,
+            ..Default::default()
+        };
         footprint::nanoseconds(&work) * (rows / 8).max(1).isqrt() as u64
     }
 
@@ -129,15 +137,16 @@ impl<'a> Cutter<'a> {
         let rows = self.matmul_rows(input_bytes);
         let granules_in = |ns: u64| (ns / self.nanoseconds(rows, self.granule)).max(1) as usize;
         let (narrowest, widest) =
-            (granules_in(MIN_MATMUL_NS), granules_in(self.matmul_budget(rows).max(MIN_MATMUL_NS)));
+            (granules_in(MIN_MATMUL_NS), granules_in(self.matmul_budget(rows, MAX_TILE_BYTES).max(MIN_MATMUL_NS)));
         let homes = self.cx.target.workers.div_ceil(self.rows.div_ceil(rows)).min(self.granules().div_ceil(narrowest));
 
         // Each worker's run ends in ever smaller tiles. Thieves take from that end, so all finish close together.
+        // A slow core keeps the tile that it has begun. The more workers would wait for it, the smaller that must be.
+        let parts = self.cx.target.workers.min(4);
         let mut cuts = Vec::new();
         for Range { mut start, end } in split_evenly(self.granules(), homes) {
             while start < end {
-                let half = if self.cx.target.workers == 1 { widest } else { (end - start).div_ceil(2) };
-                let next = end.min(start + half.clamp(narrowest, widest));
+                let next = end.min(start + (end - start).div_ceil(parts).clamp(narrowest, widest));
                 cuts.push(self.cols(start..next));
                 start = next;
             }

@@ -13,8 +13,8 @@ use crate::{Packed, Rows, RowsMut};
 
 const MAX_PANELS: usize = 2;
 
-/// The vectors of a widened slice: half of a 32 KB L1.
-const SLICE_VECTORS: usize = 256;
+/// The most vectors in a widened slice.
+const SLICE_VECTORS: usize = 512;
 
 #[repr(align(64))]
 struct Slice<S: Simd>([MaybeUninit<S::F>; SLICE_VECTORS]);
@@ -22,6 +22,13 @@ struct Slice<S: Simd>([MaybeUninit<S::F>; SLICE_VECTORS]);
 /// The panels of a register tile.
 const fn panels<S: Simd>() -> usize {
     if S::ACCUMULATORS >= 16 { 2 } else { 1 }
+}
+
+/// The columns of a slice. It fills half of a 32 KB L1, unless the register tile is tall enough to be fed from L2 and
+/// there are enough tokens to pay for that. Sums are then loaded and stored half as often.
+fn slice_len<S: Simd>(tokens: usize) -> usize {
+    let vectors = if panels::<S>() > 1 && tokens >= 32 { SLICE_VECTORS } else { SLICE_VECTORS / 2 };
+    vectors / panels::<S>()
 }
 
 pub(super) struct Matmul<'a, F>(Operands<'a>, PhantomData<F>);
@@ -47,7 +54,7 @@ impl<F: Plain> SimdKernel for Matmul<'_, F> {
             };
         }
         let mut slice = Slice::<S>([MaybeUninit::uninit(); SLICE_VECTORS]);
-        let slice_len = SLICE_VECTORS / panels::<S>();
+        let slice_len = slice_len::<S>(input.rows());
         for panel in (0..weights.panels()).step_by(panels::<S>()) {
             for first in (0..weights.cols()).step_by(slice_len) {
                 let cols = first..weights.cols().min(first + slice_len);

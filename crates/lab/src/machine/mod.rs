@@ -13,7 +13,7 @@ use crate::{Error, Result};
 
 /// The first is also the source of kernel speeds for files that have none.
 const BUILT_IN: [(&str, &str); 4] = [
-    ("zen3-vm", include_str!("../../machines/zen3-vm.toml")),
+    ("zen4-vm", include_str!("../../machines/zen4-vm.toml")),
     ("7845hx", include_str!("../../machines/7845hx.toml")),
     ("265kf", include_str!("../../machines/265kf.toml")),
     ("two-socket", include_str!("../../machines/two-socket.toml")),

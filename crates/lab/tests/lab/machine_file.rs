@@ -23,7 +23,7 @@ fn the_built_in_machines_have_their_specified_cores_and_caches() {
 
 #[test]
 fn the_reference_machine_has_a_speed_for_every_kernel() {
-    let text = Machine::built_in("zen3-vm").unwrap().to_string();
+    let text = Machine::built_in("zen4-vm").unwrap().to_string();
     for name in DType::ALL.iter().map(|dtype| dtype.name()).chain(KvType::ALL.iter().map(|kv_type| kv_type.name())) {
         assert!(text.contains(&format!("\n{name} = [")), "run scripts/lab/studies.py --update for {name}");
     }

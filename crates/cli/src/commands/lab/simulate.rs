@@ -27,7 +27,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
-    /// 7845hx, 265kf, two-socket, zen3-vm, a machine file, or host to measure this one
+    /// 7845hx, 265kf, two-socket, zen4-vm, a machine file, or host to measure this one
     #[arg(long, value_name = "NAME|FILE|host")]
     machine: PathBuf,
     /// Take the kernels' speeds from this machine instead
