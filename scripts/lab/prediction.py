@@ -79,7 +79,7 @@ def main() -> None:
                 predict(args.binary, machine, options, predicted)
             measure(args.binary, options, measured)
         worst = max(worst, report(model.stem, predicted, measured))
-    print(f"\nThe largest error is {worst:.0%}.")
+    print(f"\nThe largest error is {worst:.1%}.")
     sys.exit(worst > LIMIT)
 
 

@@ -3,10 +3,11 @@
 //! Each figure is a median: the aim is a typical run, where a ceiling wants the best.
 
 use std::collections::BTreeSet;
+use std::hint::black_box;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use corewise_exec::{Cpu, Distance, Executor, TaskGraph, Topology, policy::Static};
+use corewise_exec::{Cpu, Distance, Executor, Job, TaskGraph, Topology, policy::Static};
 use corewise_kernels::{ActivationType, DType, Isa, KvType, probe};
 
 use super::file::{MAX_CONTENTION, RATE};
@@ -72,6 +73,7 @@ impl Machine {
             unpark_ns: 50_000.0,
             slice_ns: 3e6,
             latency_ns,
+            overwrite_gb_s: neighbour.map_or(Ok(*RATE.end()), |&other| overwrite_gb_s([&cpus[first], &cpus[other]]))?,
         })
     }
 }
@@ -204,16 +206,43 @@ impl Bench {
     }
 }
 
-/// How long a phase of `tasks` empty tasks takes on `cpus`, with its barrier.
-fn phase_ns(cpus: &[&Cpu], tasks: usize) -> Result<f64> {
-    const PHASES: u32 = 200;
+/// Phases of equal tasks on `cpus`, with a barrier after each.
+fn in_lock_step(cpus: &[&Cpu], phases: u32, tasks: usize) -> Result<(Executor, Job)> {
     let topology = Topology::builder().cpus(cpus.iter().copied().cloned()).build()?;
     let executor = Executor::builder().topology(topology).threads(cpus.len()).policy(Arc::new(Static)).build()?;
     let mut graph = TaskGraph::builder();
-    for phase in 0..PHASES {
+    for phase in 0..phases {
         (0..tasks).for_each(|_| _ = graph.task(phase, 20_000));
     }
-    let mut job = executor.prepare(graph.build().expect("a graph without edges has no cycle"));
+    let job = executor.prepare(graph.build().expect("a graph without edges has no cycle"));
+    Ok((executor, job))
+}
+
+/// Two CPUs take turns: each writes a buffer of its own, and then reads the other's.
+fn overwrite_gb_s(pair: [&Cpu; 2]) -> Result<f64> {
+    const FLOATS: usize = 8 << 10;
+    let (executor, mut job) = in_lock_step(&pair, 2000, 2)?;
+    let [buffers, rates] = [FLOATS, 0].map(|len| [(); 2].map(|()| Mutex::new(vec![0.0f32; len])));
+    executor.run(&mut job, &|task, _| {
+        let (reading, side) = (task.index() / 2 % 2, task.index() % 2);
+        let mut buffer = buffers[side ^ reading].lock().unwrap_or_else(PoisonError::into_inner);
+        if reading == 1 {
+            black_box(buffer.iter().fold(0, |all, x| all | x.to_bits()));
+        } else {
+            let start = Instant::now();
+            black_box(&mut buffer).fill(task.index() as f32);
+            let rate = size_of_val(&buffer[..]) as f32 / start.elapsed().as_nanos().max(1) as f32;
+            rates[side].lock().unwrap_or_else(PoisonError::into_inner).push(rate);
+        }
+    })?;
+    let rates = rates.into_iter().flat_map(|rates| rates.into_inner().unwrap_or_else(PoisonError::into_inner));
+    Ok(rounded(median(&rates.map(f64::from).collect::<Vec<_>>())))
+}
+
+/// How long a phase of `tasks` empty tasks takes on `cpus`, with its barrier.
+fn phase_ns(cpus: &[&Cpu], tasks: usize) -> Result<f64> {
+    const PHASES: u32 = 200;
+    let (executor, mut job) = in_lock_step(cpus, PHASES, tasks)?;
     let mut run = |_| {
         let start = Instant::now();
         executor.run(&mut job, &|_, _| ())?;

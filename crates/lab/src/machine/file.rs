@@ -34,7 +34,9 @@ impl Machine {
         let remote_gb_s = memory.number("remote_gb_s", Some(node_gb_s), RATE)?;
 
         let mut sync = file.table("sync")?;
-        sync.only(&[&["task_ns", "unpark_ns", "slice_ns"][..], &DISTANCES.map(|(name, _)| name)].concat())?;
+        sync.only(
+            &[&["task_ns", "unpark_ns", "slice_ns", "overwrite_gb_s"][..], &DISTANCES.map(|(name, _)| name)].concat(),
+        )?;
         let (mut latency_ns, mut nearer) = ([0.0; DISTANCES.len()], 0.0);
         for (latency, (name, _)) in latency_ns.iter_mut().zip(DISTANCES) {
             nearer = sync.number(name, Some(nearer), TIME)?;
@@ -50,6 +52,7 @@ impl Machine {
             unpark_ns: sync.number("unpark_ns", Some(50_000.0), TIME)?,
             slice_ns: sync.number("slice_ns", Some(3e6), 1e3..=1e9)?,
             latency_ns,
+            overwrite_gb_s: sync.number("overwrite_gb_s", Some(*RATE.end()), RATE)?,
             clusters: clusters(&mut file)?,
             speeds: file.has("kernels").then(|| Speeds::read(file.table("kernels")?)).transpose()?,
         })
@@ -106,6 +109,7 @@ impl fmt::Display for Machine {
         writeln!(f, "\n[memory]\nnode_gb_s = {node_gb_s}\nremote_gb_s = {remote_gb_s}\ncontention = {contention}")?;
         writeln!(f, "\n[sync]\ntask_ns = {task_ns}\nunpark_ns = {unpark_ns}\nslice_ns = {slice_ns}")?;
         DISTANCES.iter().zip(self.latency_ns).try_for_each(|((name, _), ns)| writeln!(f, "{name} = {ns}"))?;
+        writeln!(f, "overwrite_gb_s = {}", self.overwrite_gb_s)?;
         self.clusters.iter().try_for_each(|cluster| cluster.fmt(f))?;
         self.speeds.as_ref().map_or(Ok(()), |speeds| speeds.fmt(f))
     }

@@ -44,6 +44,8 @@ pub struct Machine {
     /// How long the kernel lets each of two threads on one CPU run.
     pub(crate) slice_ns: f64,
     pub(crate) latency_ns: [f64; DISTANCES.len()],
+    /// How fast a core overwrites lines of which another holds copies.
+    pub(crate) overwrite_gb_s: f64,
     pub(crate) speeds: Option<Speeds>,
 }
 

@@ -60,6 +60,12 @@ struct Stream {
     end: (usize, usize),
 }
 
+#[derive(Clone, Copy, Debug)]
+struct Reader {
+    l2: usize,
+    rows: [usize; 2],
+}
+
 /// Caches and queues are indexed by their labels.
 #[derive(Debug)]
 pub(super) struct Hardware {
@@ -78,6 +84,8 @@ pub(super) struct Hardware {
     streams: Vec<Stream>,
     /// For each value, the CPU that last wrote part of it.
     writers: Vec<Option<usize>>,
+    /// For each buffer, the last two that read it through different L2 caches.
+    readers: Vec<[Option<Reader>; 2]>,
     /// When the present step began.
     origin_ns: f64,
 }
@@ -98,15 +106,17 @@ impl Hardware {
             nodes: vec![Default::default(); nodes],
             streams: vec![Stream::default(); cpus.len()],
             writers: Vec::new(),
+            readers: Vec::new(),
             origin_ns: 0.0,
             cpus,
         }
     }
 
     /// Empties the caches, as the next plan numbers its blocks in its own way.
-    pub(super) fn change_plan(&mut self, values: usize) {
+    pub(super) fn change_plan(&mut self, values: usize, buffers: usize) {
         self.l2.iter_mut().chain(&mut self.l3).for_each(|cache| cache.stamps.clear());
         self.writers = vec![None; values];
+        self.readers = vec![[None; 2]; buffers];
     }
 
     pub(super) fn end_step(&mut self, elapsed_ns: u64) {
@@ -157,14 +167,24 @@ impl Hardware {
         (own_ns, queued_ns)
     }
 
-    /// The time to fetch the activations that are not in its L2 cache, from wherever they were written.
+    /// The time to fetch the activations that are not in its L2 cache, from wherever they were written, and to take
+    /// those that it writes away from the cores that last read those rows.
     fn exchange_ns(&mut self, work: &Work, id: usize) -> f64 {
         let ((cpu, cluster), mut ns) = (&self.cpus[id], 0.0);
         for access in &work.activations {
             let held = self.l2[cpu.l2].touch(access.block, cpu.l2_bytes, true);
+            let readers = &mut self.readers[access.buffer];
             if access.write {
                 self.writers[access.value] = Some(id);
-            } else if !held {
+                let overlaps = |[start, end]: [usize; 2]| start < access.rows[1] && access.rows[0] < end;
+                if readers.iter().flatten().any(|reader| reader.l2 != cpu.l2 && overlaps(reader.rows)) {
+                    ns += access.block.bytes / self.machine.overwrite_gb_s;
+                }
+                continue;
+            }
+            let other = readers.iter().flatten().copied().find(|reader| reader.l2 != cpu.l2);
+            *readers = [Some(Reader { l2: cpu.l2, rows: access.rows }), other];
+            if !held {
                 let distance = self.writers[access.value].map(|writer| cpu.distance(&self.cpus[writer].0));
                 let latency = self.machine.latencies().find(|&(over, _)| Some(over) == distance);
                 ns += latency.map_or(0.0, |(_, ns)| ns) + access.block.bytes / self.machine.clusters[*cluster].l3_gb_s;

@@ -154,7 +154,7 @@ impl Run<'_> {
         compiled.estimate(kv_type, step, &self.speeds)?;
 
         let job = self.job.take().filter(|(held, _)| *held == options).unwrap_or_else(|| {
-            self.hardware.change_plan(compiled.plan.graph().nodes().len());
+            self.hardware.change_plan(compiled.plan.graph().nodes().len(), compiled.plan.buffers().len());
             (options, self.simulator.prepare(corewise_runtime::task_graph(&compiled.plan)))
         });
         let trace = self.simulator.run(&mut self.job.insert(job).1, |start| {

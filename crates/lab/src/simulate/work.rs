@@ -23,6 +23,9 @@ pub(super) struct Block {
 pub(super) struct Activations {
     pub(super) block: Block,
     pub(super) value: usize,
+    pub(super) buffer: usize,
+    /// The first, and the one after the last.
+    pub(super) rows: [usize; 2],
     pub(super) write: bool,
 }
 
@@ -111,7 +114,8 @@ impl<'a> Estimator<'a> {
                 let (value, rows) = (access.value.index(), access.rows.len().min(tile.rows.len()));
                 let bytes = live * (rows * access.bytes.len()) as f64;
                 let block = blocks.get([1, value, access.rows.start, access.bytes.start], bytes);
-                Activations { block, value, write: access.write }
+                let rows = [access.rows.start, access.rows.end];
+                Activations { block, value, buffer: access.buffer, rows, write: access.write }
             })
             .collect()
     }

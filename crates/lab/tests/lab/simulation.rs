@@ -35,6 +35,15 @@ fn other_cores_reads_slow_a_core_down() {
 }
 
 #[test]
+fn overwriting_what_another_core_has_read_takes_time() {
+    // Half a row takes as long to write as half a matrix to read. Four rows are read by both cores: one that a single
+    // core writes, and three of which each writes half. So four such times become nine.
+    let edits = [("task_ns = 0", "task_ns = 0\noverwrite_gb_s = 0.009766")];
+    assert_gb_s(on(&edits, 2, "static"), 20.0 * 4.0 / 9.0);
+    assert_gb_s(on(&edits, 1, "static"), 10.0);
+}
+
+#[test]
 fn only_a_tile_that_follows_no_other_starts_cold() {
     // One worker starts each matrix once, and this is as long again as it takes to read one.
     assert_gb_s(on(&[("[kernels]", "[kernels]\ncold_tile_ns = 838861")], 1, "locality"), 5.0);
