@@ -36,10 +36,10 @@ fn other_cores_reads_slow_a_core_down() {
 
 #[test]
 fn overwriting_what_another_core_has_read_takes_time() {
-    // Half a row takes as long to write as half a matrix to read. Four rows are read by both cores: one that a single
-    // core writes, and three of which each writes half. So four such times become nine.
+    // Half a row takes as long to write as half a matrix to read, and both cores read both buffers. Each writes half of
+    // four products, and one writes the whole embedding and the gathered output. So four such times become twelve.
     let edits = [("task_ns = 0", "task_ns = 0\noverwrite_gb_s = 0.009766")];
-    assert_gb_s(on(&edits, 2, "static"), 20.0 * 4.0 / 9.0);
+    assert_gb_s(on(&edits, 2, "static"), 20.0 * 4.0 / 12.0);
     assert_gb_s(on(&edits, 1, "static"), 10.0);
 }
 
