@@ -29,12 +29,13 @@ enum Status {
 static STATUS: [OnceLock<Status>; TABLE.len()] = [const { OnceLock::new() }; TABLE.len()];
 
 fn status(index: usize) -> &'static Status {
-    STATUS[index].get_or_init(|| examine(&TABLE[index]))
+    static BACKENDS: [OnceLock<Backend>; TABLE.len()] = [const { OnceLock::new() }; TABLE.len()];
+    STATUS[index].get_or_init(|| examine(&TABLE[index], &BACKENDS[index]))
 }
 
-fn examine(row: &Row) -> Status {
+fn examine(row: &Row, home: &'static OnceLock<Backend>) -> Status {
     let Some(backend) = (row.detect)() else { return Status::Missing };
-    let isa = Isa { name: row.name, backend: Box::leak(Box::new(backend)) };
+    let isa = Isa { name: row.name, backend: home.get_or_init(|| backend) };
     match if row.proven { Ok(()) } else { self_check::run(isa, scalar()) } {
         Ok(()) => Status::Usable(isa),
         Err(problem) => Status::Failed(problem),

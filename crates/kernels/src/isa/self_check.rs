@@ -155,8 +155,9 @@ mod tests {
 
     #[test]
     fn a_broken_isa_is_caught_and_named() {
+        static HOME: std::sync::OnceLock<Backend> = std::sync::OnceLock::new();
         let detect = || Some(Backend { bf16: Some(&DoesNothing), ..Portable.into() });
-        let status = examine(&Row { name: "broken", choice: Choice::Always, proven: false, detect });
+        let status = examine(&Row { name: "broken", choice: Choice::Always, proven: false, detect }, &HOME);
         assert!(matches!(status, Status::Failed(problem) if problem.contains("BF16 matmul")));
     }
 

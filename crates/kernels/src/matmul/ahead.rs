@@ -25,7 +25,7 @@ pub(super) const MAX_STREAMS: usize = 4;
 pub(crate) enum Reading {
     /// Most cores keep more lines in flight for several streams than for one.
     Several,
-    /// Zen 4 reads one stream half as fast again as four.
+    /// Zen 4 reads one stream about 1.4 times as fast as four.
     Single,
 }
 
