@@ -190,7 +190,8 @@ pub(crate) fn assert_shape(a: (usize, usize), b: (usize, usize)) {
     assert_eq!(a, b, "the operands' shapes do not fit");
 }
 
-/// Asks for the cache lines of `data`, without waiting for them.
+/// Asks for the cache lines of `data`, without waiting for them. It is for the runtime, and is not promised.
+#[doc(hidden)]
 #[inline]
 pub fn prefetch<T>(data: &[T]) {
     let start = data.as_ptr().cast::<u8>();

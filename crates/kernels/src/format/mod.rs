@@ -1,8 +1,9 @@
 //! What a weight format supplies: its layout, a scalar decoder and encoder, and an unpack to vector lanes.
 //!
-//! Packing knows only a format's layout. It interleaves the stored blocks of 16 rows four bytes at a time, so that each lane of a
-//! vector holds one word of one row's block. A format's unpack is then its own bit twiddling, on 16 rows at once, and
-//! leaves four consecutive weights of one row in each lane. No horizontal sum is ever needed.
+//! Packing knows only a format's layout. It interleaves the stored blocks of 16 rows four bytes at a time, so that each
+//! lane of a vector holds one word of one row's block. A format's unpack is then its own bit twiddling, on 16 rows at
+//! once, and leaves four consecutive weights of one row in each lane. No horizontal sum is ever needed. If the format
+//! has a [`weave`], its unpack numbers the words as that has arranged them.
 
 mod fit;
 pub(crate) mod iq4;
