@@ -140,6 +140,7 @@ mod tests {
     use super::super::table::{Choice, Row};
     use super::super::{Backend, Status, examine, scalar};
     use super::*;
+    use crate::matmul::Reading;
     use crate::simd::portable::Portable;
     use crate::units::{Bf16Unit, PanelPairs, TokenVectors};
 
@@ -159,6 +160,21 @@ mod tests {
         let detect = || Some(Backend { bf16: Some(&DoesNothing), ..Portable.into() });
         let status = examine(&Row { name: "broken", choice: Choice::Always, proven: false, detect }, &HOME);
         assert!(matches!(status, Status::Failed(problem) if problem.contains("BF16 matmul")));
+    }
+
+    /// Each CPU uses one way, so nothing else runs the others here.
+    #[test]
+    fn every_way_of_reading_gives_the_same_bits() {
+        for &dtype in DType::ALL {
+            let problem = Problem::new(dtype, 5 * PANEL_ROWS, 512 + dtype.block_len(), 53);
+            for (isa, tokens) in Isa::available().flat_map(|isa| [1, 2, 11, 53].map(|tokens| (isa, tokens))) {
+                let [several, single, distant] = [Reading::Several, Reading::Single, Reading::Distant].map(|reading| {
+                    let backend = Box::leak(Box::new(Backend { reading, ..*isa.backend }));
+                    problem.solve(Isa { backend, ..isa }, 0..tokens)
+                });
+                assert!(several == single && several == distant, "{isa} {dtype}, {tokens} tokens");
+            }
+        }
     }
 
     #[test]

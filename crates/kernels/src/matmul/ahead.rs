@@ -3,6 +3,7 @@
 
 use std::ops::Range;
 
+use super::Reading;
 use crate::Packed;
 use crate::format::Layout;
 use crate::simd::{Simd, VECTOR_BYTES};
@@ -17,41 +18,13 @@ pub(super) trait Ahead {
     fn before_quad(&self, _: impl Simd, _quad: usize) {}
 }
 
-/// The most streams that one token reads at once.
-pub(super) const MAX_STREAMS: usize = 4;
-
-/// How one token reads its weights. It changes no result.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Reading {
-    /// Most cores keep more lines in flight for several streams than for one.
-    Several,
-    /// Zen 4 reads one stream about 1.4 times as fast as four.
-    Single,
-}
-
-impl Reading {
-    /// For an ISA with AVX-512 on this CPU. AMD's have it from Zen 4 on.
-    #[cfg(target_arch = "x86_64")]
-    pub(crate) fn with_avx512() -> Self {
-        let vendor = std::arch::x86_64::__cpuid(0);
-        let name = [vendor.ebx, vendor.edx, vendor.ecx];
-        if bytemuck::bytes_of(&name) == b"AuthenticAMD" { Self::Single } else { Self::Several }
-    }
-
-    pub(super) fn streams(self) -> usize {
-        if self == Self::Single { 1 } else { MAX_STREAMS }
-    }
-}
-
 /// By how many groups of 32 columns each of several streams is prefetched ahead.
 const LEAD: usize = 3;
-
-/// By how much a single stream is prefetched ahead, and any stream of floats.
-pub(super) const LEAD_BYTES: usize = 1024;
 
 /// For one token, whose streams take turns. The requests go round the streams a group at a time, whatever the length of
 /// a turn, because the hardware runs ahead only on streams that it has seen lately.
 pub(super) struct Streams {
+    reading: Reading,
     /// How far the first stream has been asked for, and where it ends.
     front: *const u8,
     end: *const u8,
@@ -72,9 +45,9 @@ impl Streams {
         layout: &Layout,
     ) -> Self {
         let group_bytes = layout.panel_bytes() * 32 / layout.len;
-        let lead = if reading == Reading::Single { LEAD_BYTES } else { LEAD * group_bytes };
+        let lead = if reading == Reading::Several { LEAD * group_bytes } else { reading.lead_bytes(1) };
         let (front, end) = (start.wrapping_add(lead), start.wrapping_add(stream_bytes));
-        Self { front, end, stream: 0, streams, stream_bytes, group: front, group_bytes }
+        Self { reading, front, end, stream: 0, streams, stream_bytes, group: front, group_bytes }
     }
 }
 
@@ -97,7 +70,7 @@ impl Ahead for Streams {
     fn before_quad(&self, s: impl Simd, quad: usize) {
         let lines = self.group_bytes.div_ceil(VECTOR_BYTES);
         for line in quad * lines / 8..(quad + 1) * lines / 8 {
-            s.prefetch_once(self.group.wrapping_add(line * VECTOR_BYTES));
+            self.reading.prefetch(s, self.group.wrapping_add(line * VECTOR_BYTES), true);
         }
     }
 }
@@ -105,6 +78,7 @@ impl Ahead for Streams {
 /// For several tokens: the next slice of a few panels, spread over the steps that use the present one.
 #[derive(Clone, Copy)]
 pub(super) struct NextSlice {
+    reading: Reading,
     next: *const u8,
     due: *const u8,
     bytes_per_step: usize,
@@ -115,12 +89,25 @@ pub(super) struct NextSlice {
 impl NextSlice {
     /// For the slice after the one that covers `bytes` of each of `panels`, when that one will be used in `steps` steps.
     #[inline(always)]
-    pub(super) fn new(weights: &Packed<'_>, panels: Range<usize>, bytes: Range<usize>, steps: usize) -> Self {
+    pub(super) fn new(
+        reading: Reading,
+        weights: &Packed<'_>,
+        panels: Range<usize>,
+        bytes: Range<usize>,
+        steps: usize,
+    ) -> Self {
         let panel_bytes = weights.panel_bytes();
         let first =
             if bytes.end < panel_bytes { panels.start * panel_bytes + bytes.end } else { panels.end * panel_bytes };
         let next = weights.bytes().as_ptr().wrapping_add(first);
-        Self { next, due: next, bytes_per_step: bytes.len().div_ceil(steps), panel_bytes, panels: panels.len() }
+        Self {
+            reading,
+            next,
+            due: next,
+            bytes_per_step: bytes.len().div_ceil(steps),
+            panel_bytes,
+            panels: panels.len(),
+        }
     }
 
     /// A copy for a loop to keep in registers, which knows how many panels there are.
@@ -136,7 +123,7 @@ impl Ahead for NextSlice {
         self.due = self.due.wrapping_add(self.bytes_per_step);
         while self.next < self.due {
             for panel in 0..self.panels {
-                s.prefetch_weights(self.next.wrapping_add(panel * self.panel_bytes));
+                self.reading.prefetch(s, self.next.wrapping_add(panel * self.panel_bytes), false);
             }
             self.next = self.next.wrapping_add(VECTOR_BYTES);
         }

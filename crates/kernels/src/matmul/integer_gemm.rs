@@ -23,7 +23,7 @@ pub(super) fn run<D: Dot, F: Quantized>(dot: D, unit: Option<&dyn MatrixUnit>, o
 
 /// A `unit` is in a session for this format's sub-blocks.
 fn run_slices<D: Dot, F: Quantized>(dot: D, unit: Option<&dyn MatrixUnit>, operands: Operands<'_>) {
-    let Operands { weights, input, mut out, .. } = operands;
+    let Operands { weights, input, mut out, reading } = operands;
     let input = input.cast::<u32>();
     let (tokens, blocks, slice_blocks) =
         (input.rows(), weights.cols() / F::LAYOUT.len, Slice::<D, F>::COLS / F::LAYOUT.len);
@@ -34,7 +34,7 @@ fn run_slices<D: Dot, F: Quantized>(dot: D, unit: Option<&dyn MatrixUnit>, opera
             let bytes = blocks.start * F::LAYOUT.panel_bytes()..blocks.end * F::LAYOUT.panel_bytes();
             let passes = 1 + (tokens - 2).div_ceil(if unit.is_some() { UNIT_TOKENS } else { D::TOKENS });
             let groups = blocks.len() * F::LAYOUT.len / 32;
-            let ahead = NextSlice::new(&weights, panel..panel + D::PANELS, bytes, passes * groups);
+            let ahead = NextSlice::new(reading, &weights, panel..panel + D::PANELS, bytes, passes * groups);
             let mut pass = Pass { dot, slice: &mut slice, blocks, panel, input, out: &mut out, ahead, token: 0 };
             pass.fill(&weights, unit.is_none());
             if const { D::MAY_HAVE_MATRIX_UNIT } {

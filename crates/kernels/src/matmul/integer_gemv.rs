@@ -1,7 +1,8 @@
 //! One token times quantised weights, at the speed of memory.
 
-use super::ahead::{MAX_STREAMS, Streams};
+use super::ahead::Streams;
 use super::integer::{MAX_PANELS, OnTheFly, activation_bytes, add_block};
+use super::reading::MAX_STREAMS;
 use super::{Operands, store_sums};
 use crate::format::{PanelBlock, Quantized};
 use crate::simd::{Dot, Simd, afresh};

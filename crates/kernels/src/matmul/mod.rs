@@ -1,8 +1,9 @@
 //! Activations times the transpose of a packed matrix.
 //!
 //! One token is bound by memory, so it unpacks weights in registers as they stream by. Several tokens unpack a slice
-//! of a few panels once, into L1, and run every token against it. Both add up each output in the same order, block by
-//! block from the left, so a result does not depend on the tile or on how many tokens share it.
+//! of a few panels once, into L1, and run every token against it; with float weights that pays only for many. All add
+//! up each output in the same order, block by block from the left, so a result does not depend on the tile or on how
+//! many tokens share it.
 
 mod ahead;
 mod bf16;
@@ -10,6 +11,8 @@ mod integer;
 mod integer_gemm;
 mod integer_gemv;
 mod plain;
+mod plain_sliced;
+mod reading;
 mod unpacked;
 
 use crate::format::{Plain, Quantized};
@@ -19,7 +22,7 @@ use crate::units::{MatrixUnit, UNIT_TOKENS};
 use crate::view::assert_shape;
 use crate::{DType, Isa, Packed, Rows, RowsMut};
 
-pub(crate) use ahead::Reading;
+pub(crate) use reading::Reading;
 
 pub(crate) type MatmulFn = fn(Isa, Operands<'_>);
 

@@ -1,35 +1,18 @@
-//! Float activations times F32, F16 or BF16 weights. Each output is one chain of multiply-adds from left to right.
+//! Float activations times F32, F16 or BF16 weights, which are widened in registers as they are read. Each output is one
+//! chain of multiply-adds from left to right.
 
 use std::marker::PhantomData;
-use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use super::ahead::{Ahead, LEAD_BYTES, MAX_STREAMS, NextSlice, Reading};
-use super::{Operands, load_sums, store_sums};
+use super::reading::MAX_STREAMS;
+use super::{Operands, Reading, plain_sliced, store_sums};
 use crate::format::{PanelBlock, Plain};
 use crate::isa::SimdKernel;
-use crate::simd::{LANES, Simd, VECTOR_BYTES, prefetch};
+use crate::simd::{Simd, VECTOR_BYTES, afresh};
 use crate::{Packed, Rows, RowsMut};
 
-const MAX_PANELS: usize = 2;
-
-/// The most vectors in a widened slice.
-const SLICE_VECTORS: usize = 512;
-
-#[repr(align(64))]
-struct Slice<S: Simd>([MaybeUninit<S::F>; SLICE_VECTORS]);
-
-/// The panels of a register tile.
-const fn panels<S: Simd>() -> usize {
-    if S::ACCUMULATORS >= 16 { 2 } else { 1 }
-}
-
-/// The columns of a slice. It fills half of a 32 KB L1, unless the register tile is tall enough to be fed from L2 and
-/// there are enough tokens to pay for that. Sums are then loaded and stored half as often.
-fn slice_len<S: Simd>(tokens: usize) -> usize {
-    let vectors = if panels::<S>() > 1 && tokens >= 32 { SLICE_VECTORS } else { SLICE_VECTORS / 2 };
-    vectors / panels::<S>()
-}
+/// From this many tokens on, it pays to share one widening of the weights, except on Zen 5 with AVX-512.
+const SLICED_FROM: usize = 48;
 
 pub(super) struct Matmul<'a, F>(Operands<'a>, PhantomData<F>);
 
@@ -42,176 +25,137 @@ impl<'a, F> Matmul<'a, F> {
 impl<F: Plain> SimdKernel for Matmul<'_, F> {
     type Output = ();
 
+    /// Only other streams and other tokens can hide the latency of a chain. The constant conditions keep tiles that have
+    /// no registers from being compiled.
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {
-        let Operands { weights, input, mut out, reading } = self.0;
-        let input = input.cast::<f32>();
-        if input.rows() == 1 {
-            let (input, out) = (input.row(0), out.row(0));
-            return match reading {
-                Reading::Single => gemv::<S, F, 1>(s, &weights, input, out),
-                Reading::Several => gemv::<S, F, MAX_STREAMS>(s, &weights, input, out),
-            };
-        }
-        let mut slice = Slice::<S>([MaybeUninit::uninit(); SLICE_VECTORS]);
-        let slice_len = slice_len::<S>(input.rows());
-        for panel in (0..weights.panels()).step_by(panels::<S>()) {
-            for first in (0..weights.cols()).step_by(slice_len) {
-                let cols = first..weights.cols().min(first + slice_len);
-                widen::<S, F>(s, &weights, panel, cols.clone(), &mut slice);
-                let byte = |col: usize| col.div_ceil(F::LAYOUT.len) * F::LAYOUT.panel_bytes();
-                let passes = input.rows().div_ceil(S::ACCUMULATORS / panels::<S>()) * cols.len().div_ceil(LANES);
-                let ahead =
-                    NextSlice::new(&weights, panel..panel + panels::<S>(), byte(cols.start)..byte(cols.end), passes);
-                Pass { s, slice: &slice, cols, panel, input, out: &mut out, ahead }.run();
+        match (self.0.input.rows(), self.0.reading) {
+            (1, Reading::Several) => stream::<S, F, MAX_STREAMS, 1>(s, self.0),
+            (1, Reading::Single) => stream::<S, F, 1, 1>(s, self.0),
+            (1, Reading::Distant) => stream::<S, F, 2, 1>(s, self.0),
+            (..SLICED_FROM, _) | (_, Reading::Distant) if const { S::ACCUMULATORS >= 16 } => {
+                stream::<S, F, 2, 8>(s, self.0)
             }
+            (2, _) if const { S::ACCUMULATORS >= 6 } => stream::<S, F, 2, 2>(s, self.0),
+            (..SLICED_FROM, _) if const { S::ACCUMULATORS >= 6 } => stream::<S, F, 1, 4>(s, self.0),
+            _ => plain_sliced::run::<S, F>(s, self.0),
         }
     }
 }
 
-/// The streams advance together, which also hides the latency of each one's chain.
+/// Each stream is a run of panels, and the streams advance together. Tokens pass over them `TALLEST` at a time.
 #[inline(always)]
-fn gemv<S: Simd, F: Plain, const STREAMS: usize>(s: S, weights: &Packed<'_>, input: &[f32], out: &mut [f32]) {
-    let (panels, block_bytes) = (weights.panels(), F::LAYOUT.panel_bytes());
-    // The columns in one cache line of a panel.
-    let line_len = VECTOR_BYTES / block_bytes * F::LAYOUT.len;
-    let stream_len = panels.div_ceil(STREAMS);
+fn stream<S: Simd, F: Plain, const STREAMS: usize, const TALLEST: usize>(s: S, operands: Operands<'_>) {
+    let Operands { weights, input, mut out, reading } = operands;
+    let (input, stream_len) = (input.cast::<f32>(), weights.panels().div_ceil(STREAMS));
+    let once = input.rows() <= TALLEST;
     for step in 0..stream_len {
-        let mut streams = [weights.bytes().as_ptr(); STREAMS];
-        for (stream, start) in streams.iter_mut().enumerate() {
-            *start = start.wrapping_add((stream * stream_len + step).min(panels - 1) * weights.panel_bytes());
-        }
-        let mut sums = [s.splat(0.0); STREAMS];
-        let lines = input.chunks_exact(line_len);
-        let (whole, rest) = (lines.len(), lines.remainder());
-        for (line, input) in lines.enumerate() {
-            // SAFETY: each stream is a panel of the matrix, which has a block for each column of the input.
-            unsafe { add_line::<S, F, STREAMS>(s, streams, line, input, &mut sums) };
-        }
-        // SAFETY: likewise.
-        unsafe { add_line::<S, F, STREAMS>(s, streams, whole, rest, &mut sums) };
-        for (stream, &sum) in sums.iter().enumerate() {
-            store_sums(s, out, stream * stream_len + step, sum);
-        }
-    }
-}
-
-/// Adds the products of `input` with one cache line of each stream.
-///
-/// # Safety
-/// From that line on, each stream has blocks for all of `input`.
-#[inline(always)]
-unsafe fn add_line<S: Simd, F: Plain, const STREAMS: usize>(
-    s: S,
-    streams: [*const u8; STREAMS],
-    line: usize,
-    input: &[f32],
-    sums: &mut [S::F; STREAMS],
-) {
-    for (stream, sum) in streams.into_iter().zip(sums) {
-        let start = stream.wrapping_add(line * VECTOR_BYTES);
-        s.prefetch_once(start.wrapping_add(LEAD_BYTES));
-        for (col, &x) in input.iter().enumerate() {
-            // SAFETY: the caller promises this block.
-            let block = unsafe { PanelBlock::<S, F>::new(s, start.add(col / F::LAYOUT.len * F::LAYOUT.panel_bytes())) };
-            *sum = s.mul_add(F::unpack(block, col % F::LAYOUT.len), s.splat(x), *sum);
-        }
-    }
-}
-
-/// Widens `cols` of the panels from `first_panel` on. Where the matrix ends, its last panel stands in again.
-#[inline(always)]
-fn widen<S: Simd, F: Plain>(s: S, weights: &Packed<'_>, first_panel: usize, cols: Range<usize>, slice: &mut Slice<S>) {
-    for p in 0..panels::<S>() {
-        let panel = weights.panel((first_panel + p).min(weights.panels() - 1));
-        let blocks = panel.chunks_exact(F::LAYOUT.panel_bytes()).skip(cols.start / F::LAYOUT.len);
-        for (block, slots) in blocks.zip(slice.0.chunks_exact_mut(F::LAYOUT.len * panels::<S>())) {
-            // SAFETY: `block` is one whole block of a panel.
-            let block = unsafe { PanelBlock::<S, F>::new(s, block.as_ptr()) };
-            for col in 0..F::LAYOUT.len {
-                slots[col * panels::<S>() + p].write(F::unpack(block, col));
+        let panels = std::array::from_fn(|stream| stream * stream_len + step);
+        for first in (0..input.rows()).step_by(TALLEST) {
+            let tokens = first..input.rows().min(first + TALLEST);
+            let pass = Pass::<S, STREAMS> { s, reading, once, weights: &weights, panels, input };
+            match tokens.len() {
+                ..=2 if const { TALLEST > 2 } => pass.run::<F, 2>(tokens, &mut out),
+                ..=4 if const { TALLEST > 4 } => pass.run::<F, 4>(tokens, &mut out),
+                _ => pass.run::<F, TALLEST>(tokens, &mut out),
             }
         }
     }
 }
 
-/// The tokens' pass over one widened slice.
-struct Pass<'a, 'b, S: Simd> {
+/// A pass over a panel of each stream.
+struct Pass<'a, S, const STREAMS: usize> {
     s: S,
-    slice: &'a Slice<S>,
-    cols: Range<usize>,
-    panel: usize,
-    input: Rows<'b, f32>,
-    out: &'a mut RowsMut<'b, f32>,
-    ahead: NextSlice,
+    reading: Reading,
+    /// Whether it is the only one.
+    once: bool,
+    weights: &'a Packed<'a>,
+    panels: [usize; STREAMS],
+    input: Rows<'a, f32>,
 }
 
-impl<S: Simd> Pass<'_, '_, S> {
-    /// It has a function of its own, which the three formats share.
-    fn run(mut self) {
-        self.s.enter(
+impl<S: Simd, const STREAMS: usize> Pass<'_, S, STREAMS> {
+    /// Where `tokens` or the matrix's panels run out, the last one stands in again.
+    #[inline(always)]
+    fn run<F: Plain, const TOKENS: usize>(self, tokens: Range<usize>, out: &mut RowsMut<'_, f32>) {
+        let Self { s, reading, once, weights, panels, input } = self;
+        let mut tile = Tile { s, panels: [std::ptr::null(); STREAMS], tokens: [std::ptr::null(); TOKENS] };
+        for (start, panel) in tile.panels.iter_mut().zip(panels) {
+            *start = weights.panel(panel.min(weights.panels() - 1)).as_ptr();
+        }
+        for (start, token) in tile.tokens.iter_mut().zip(tokens.start..) {
+            *start = input.row(token.min(tokens.end - 1))[..weights.cols()].as_ptr();
+        }
+
+        let (cols, lead) = (weights.cols(), reading.lead_bytes(STREAMS));
+        // In a function of its own, the loop has registers for all its pointers.
+        let sums = s.enter(
             #[inline(always)]
             move || {
-                let mut token = 0;
-                if const { S::ACCUMULATORS >= 16 } {
-                    self.run_in::<8>(&mut token);
-                } else if const { S::ACCUMULATORS >= 6 } {
-                    self.run_in::<6>(&mut token);
+                let (line_len, mut sums) = (const { line_len::<F>() }, [[s.splat(0.0); STREAMS]; TOKENS]);
+                let lines = cols / line_len;
+                for line in 0..lines {
+                    for start in tile.panels {
+                        reading.prefetch(s, start.wrapping_add(lead + line * VECTOR_BYTES), once);
+                    }
+                    // SAFETY: each panel is one of the matrix, and each token was cut to its columns above.
+                    unsafe { tile.add_line::<F>(line, line_len, &mut sums) };
                 }
-                if const { S::ACCUMULATORS >= 4 } {
-                    self.run_in::<4>(&mut token);
-                    self.run_in::<2>(&mut token);
-                }
-                self.run_in::<1>(&mut token);
+                // SAFETY: likewise.
+                unsafe { tile.add_line::<F>(lines, cols % line_len, &mut sums) };
+                sums
             },
         );
-    }
-
-    /// Runs as many tiles of `TOKENS` as fit from `token` on.
-    #[inline(always)]
-    fn run_in<const TOKENS: usize>(&mut self, token: &mut usize) {
-        while *token + TOKENS <= self.input.rows() {
-            self.register_tile::<TOKENS>(*token);
-            *token += TOKENS;
+        for token in 0..TOKENS {
+            if token < tokens.len() {
+                for stream in 0..STREAMS {
+                    store_sums(s, out.row(tokens.start + token), panels[stream], sums[token][stream]);
+                }
+            }
         }
     }
+}
 
+/// The columns in one cache line of a panel.
+const fn line_len<F: Plain>() -> usize {
+    VECTOR_BYTES / F::LAYOUT.panel_bytes() * F::LAYOUT.len
+}
+
+/// Where the operands of a register tile start.
+struct Tile<S, const STREAMS: usize, const TOKENS: usize> {
+    s: S,
+    panels: [*const u8; STREAMS],
+    tokens: [*const f32; TOKENS],
+}
+
+impl<S: Simd, const STREAMS: usize, const TOKENS: usize> Tile<S, STREAMS, TOKENS> {
+    /// Adds the products with the first `len` columns in one cache line of each panel.
+    ///
+    /// # Safety
+    /// Each panel and each token has those columns.
     #[inline(always)]
-    fn register_tile<const TOKENS: usize>(&mut self, first: usize) {
+    unsafe fn add_line<F: Plain>(&self, line: usize, len: usize, sums: &mut [[S::F; STREAMS]; TOKENS]) {
         let s = self.s;
-        let mut sums = [[s.splat(0.0); MAX_PANELS]; TOKENS];
-        let mut tokens = [std::ptr::null::<f32>(); TOKENS];
-        for t in 0..TOKENS {
-            tokens[t] = self.input.row(first + t)[self.cols.clone()].as_ptr();
-            if self.cols.start > 0 {
-                for p in 0..panels::<S>() {
-                    sums[t][p] = load_sums(s, self.out.row(first + t), self.panel + p);
+        for col in 0..len {
+            let offset = line * VECTOR_BYTES + col / F::LAYOUT.len * F::LAYOUT.panel_bytes();
+            let mut weights = [s.splat(0.0); STREAMS];
+            for stream in 0..STREAMS {
+                // SAFETY: the caller promises this column, and so its block.
+                let block = unsafe { PanelBlock::<S, F>::new(s, self.panels[stream].add(offset)) };
+                weights[stream] = F::unpack(block, col % F::LAYOUT.len);
+            }
+            for token in 0..TOKENS {
+                // With few registers, loads that the optimiser has moved up would push the sums out.
+                let start = if const { S::ACCUMULATORS < 16 && TOKENS > 2 } {
+                    afresh(self.tokens[token].cast()).cast()
+                } else {
+                    self.tokens[token]
+                };
+                // SAFETY: the caller promises this column.
+                let x = s.splat(unsafe { start.add(line * const { line_len::<F>() } + col).read() });
+                for stream in 0..STREAMS {
+                    sums[token][stream] = s.mul_add(weights[stream], x, sums[token][stream]);
                 }
-            }
-        }
-        let (slice, next_tokens) = (self.slice.0.as_ptr().cast::<S::F>(), TOKENS * self.input.stride());
-        let mut ahead = self.ahead.of_panels(panels::<S>());
-        for line in (0..self.cols.len()).step_by(LANES) {
-            ahead.before_group(s);
-            for token in tokens {
-                prefetch(token.wrapping_add(line).cast::<u8>().wrapping_add(next_tokens));
-            }
-            for col in line..self.cols.len().min(line + LANES) {
-                for t in 0..TOKENS {
-                    // SAFETY: each token's slice was cut to `cols` above.
-                    let x = s.splat(unsafe { tokens[t].add(col).read() });
-                    for p in 0..panels::<S>() {
-                        // SAFETY: `widen` wrote each of `cols` for each panel.
-                        let weight = unsafe { slice.add(col * panels::<S>() + p).read() };
-                        sums[t][p] = s.mul_add(weight, x, sums[t][p]);
-                    }
-                }
-            }
-        }
-        self.ahead = ahead;
-        for t in 0..TOKENS {
-            for p in 0..panels::<S>() {
-                store_sums(s, self.out.row(first + t), self.panel + p, sums[t][p]);
             }
         }
     }

@@ -74,7 +74,7 @@ proptest! {
     #![proptest_config(cases(12))]
 
     #[test]
-    fn matmul_matches_the_oracle_in_any_tiles(seed: u64, features in 1..150usize, len in 1..1300usize, tokens in 1..40usize) {
+    fn matmul_matches_the_oracle_in_any_tiles(seed: u64, features in 1..150usize, len in 1..1300usize, tokens in 1..60usize) {
         let mut random = Random(seed);
         for &dtype in DType::ALL {
             let cols = len.next_multiple_of(dtype.block_len());
