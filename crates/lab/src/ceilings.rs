@@ -1,6 +1,6 @@
 //! The most that a set of workers can read and multiply, and how close a run comes.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
@@ -96,12 +96,11 @@ impl Ceilings {
 
     /// Those of workers on `cpus` of a described machine. Its peak for bytes is in the ratio that the kernels found.
     pub(crate) fn of(machine: &Machine, speeds: &Speeds, cpus: &[Cpu]) -> Self {
-        let all = machine.cpus();
         let (mut float_gmac_s, mut by_node) = (0.0, BTreeMap::new());
         for (index, cluster) in machine.clusters.iter().enumerate() {
-            let cores: BTreeSet<_> = cpus.iter().filter(|cpu| all[cpu.id].1 == index).map(|cpu| cpu.core).collect();
-            float_gmac_s += cores.len() as f64 * cluster.core_gmac_s;
-            let read_gb_s = cluster.cluster_gb_s.min(cores.len() as f64 * cluster.core_gb_s);
+            let cores = machine.cores_among(cpus, index) as f64;
+            float_gmac_s += cores * cluster.core_gmac_s;
+            let read_gb_s = cluster.cluster_gb_s.min(cores * cluster.core_gb_s);
             *by_node.entry(cluster.node).or_insert(0.0) += read_gb_s;
         }
         let read_gb_s = by_node.values().map(|&gb_s| machine.node_gb_s.min(gb_s)).sum();

@@ -29,10 +29,26 @@ impl Crew {
 
     /// What `workers` do together in a nanosecond, if each calls `work` for `period` and adds up its results.
     pub(crate) fn rate(&self, workers: &[usize], period: Duration, work: impl Fn(usize) -> u64 + Sync) -> Result<f64> {
+        self.time(workers, period, work).map(|[done, ns]| done / ns)
+    }
+
+    /// That sum, and the nanoseconds that it took.
+    pub(crate) fn time(
+        &self,
+        workers: &[usize],
+        period: Duration,
+        work: impl Fn(usize) -> u64 + Sync,
+    ) -> Result<[f64; 2]> {
         let (done, end_ns, start) = (AtomicU64::new(0), AtomicU64::new(1), OnceLock::new());
+        let awake = AtomicUsize::new(0);
         self.on_each(|worker| {
             if !workers.contains(&worker) {
                 return;
+            }
+            // The time that a parked worker takes to wake is no part of its rate.
+            awake.fetch_add(1, Relaxed);
+            while awake.load(Relaxed) < workers.len() {
+                std::thread::yield_now();
             }
             let start = start.get_or_init(Instant::now);
             let mut sum = work(worker);
@@ -42,7 +58,7 @@ impl Crew {
             end_ns.fetch_max(start.elapsed().as_nanos() as u64, Relaxed);
             done.fetch_add(sum, Relaxed);
         })?;
-        Ok(done.into_inner() as f64 / end_ns.into_inner() as f64)
+        Ok([done, end_ns].map(|sum| sum.into_inner() as f64))
     }
 
     /// A buffer for each worker, on its own node, that holds `pattern` over and over. Together they are several times

@@ -15,6 +15,7 @@ fn floats(len: usize) -> Vec<f32> {
 }
 
 /// Multiplies some tokens by tiles of weights.
+#[derive(Clone)]
 pub(crate) struct Matmul {
     dtype: DType,
     shape: [usize; 2],
@@ -73,9 +74,12 @@ impl Attention {
         Self { out: queries.clone(), scratch: vec![0.0; spec.scratch_len()], spec, kv_type, len, page, queries }
     }
 
-    /// Returns its query features.
-    pub(crate) fn run(&mut self, isa: Isa) -> u64 {
-        let (width, page) = (self.spec.group_width(), |_| KvHead::new(&self.page[0], &self.page[1]));
+    /// Reads its page from the start of `memory`, if that is given. Returns its query features.
+    pub(crate) fn run(&mut self, isa: Isa, memory: Option<&[u8]>) -> u64 {
+        let [keys, values] = &self.page;
+        let (keys, values) =
+            memory.map_or((&keys[..], &values[..]), |memory| memory[..2 * keys.len()].split_at(keys.len()));
+        let (width, page) = (self.spec.group_width(), |_| KvHead::new(keys, values));
         let queries = Queries::new(Rows::new(&self.queries, width), self.len - self.queries.len() / width, 0);
         let (pages, out) = (Pages::new(self.kv_type, self.len, &page), RowsMut::new(&mut self.out, width));
         kernels::attention(isa, &self.spec, queries, pages, out, &mut self.scratch);
@@ -93,11 +97,13 @@ impl Light {
         Self([(); 3].map(|()| floats(Self::WIDTH)))
     }
 
-    /// Returns the elements that it produced.
-    pub(crate) fn run(&mut self, isa: Isa) -> u64 {
+    /// Reads the norm's gain from the start of `memory`, if that is given. Returns the elements that it produced.
+    pub(crate) fn run(&mut self, isa: Isa, memory: Option<&[u8]>) -> u64 {
         let ([x, a, b], width) = (&mut self.0, Self::WIDTH);
         let silu = Elementwise::Activate(Activation::Silu);
-        kernels::norm(isa, NormKind::Rms, x, 1e-5, Rows::new(x, width), RowsMut::new(a, width));
+        let gain = memory
+            .map_or(&x[..], |memory| Rows::new(&memory[..size_of_val(&x[..])], size_of_val(&x[..])).cast().row(0));
+        kernels::norm(isa, NormKind::Rms, gain, 1e-5, Rows::new(x, width), RowsMut::new(a, width));
         kernels::elementwise(isa, silu, Rows::new(a, width), RowsMut::new(b, width));
         kernels::elementwise(isa, Elementwise::Mul(Rows::new(x, width)), Rows::new(b, width), RowsMut::new(a, width));
         let words = ActivationType::Q8x32.row_bytes(width) / size_of::<f32>();

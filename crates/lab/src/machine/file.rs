@@ -14,6 +14,8 @@ const MAX_CPUS: usize = 1024;
 const MAX_KIB: usize = 1 << 21;
 pub(super) const RATE: RangeInclusive<f64> = 1e-4..=1e6;
 pub(super) const MAX_CONTENTION: f64 = 10.0;
+pub(super) const MAX_JITTER: f64 = 0.9;
+pub(super) const SPEED: RangeInclusive<f64> = 0.01..=1.0;
 pub(super) const TIME: RangeInclusive<f64> = 0.0..=1e9;
 const KINDS: [(&str, CoreKind); 2] = [("performance", CoreKind::Performance), ("efficiency", CoreKind::Efficiency)];
 
@@ -35,7 +37,8 @@ impl Machine {
 
         let mut sync = file.table("sync")?;
         sync.only(
-            &[&["task_ns", "unpark_ns", "slice_ns", "overwrite_gb_s"][..], &DISTANCES.map(|(name, _)| name)].concat(),
+            &[&["task_ns", "unpark_ns", "slice_ns", "overwrite_gb_s", "jitter"][..], &DISTANCES.map(|(name, _)| name)]
+                .concat(),
         )?;
         let (mut latency_ns, mut nearer) = ([0.0; DISTANCES.len()], 0.0);
         for (latency, (name, _)) in latency_ns.iter_mut().zip(DISTANCES) {
@@ -53,6 +56,7 @@ impl Machine {
             slice_ns: sync.number("slice_ns", Some(3e6), 1e3..=1e9)?,
             latency_ns,
             overwrite_gb_s: sync.number("overwrite_gb_s", Some(*RATE.end()), RATE)?,
+            jitter: sync.number("jitter", Some(0.0), 0.0..=MAX_JITTER)?,
             clusters: clusters(&mut file)?,
             speeds: file.has("kernels").then(|| Speeds::read(file.table("kernels")?)).transpose()?,
         })
@@ -79,7 +83,8 @@ fn clusters(file: &mut Fields<'_>) -> Result<Vec<Cluster>> {
 
 fn cluster(fields: &mut Fields<'_>) -> Result<Cluster> {
     let shape = ["kind", "cores", "threads_per_core", "cores_per_l2", "node", "l3", "l1d_kib", "l2_kib", "l3_kib"];
-    fields.only(&[&shape[..], &["core_gmac_s", "smt_gain", "l3_gb_s", "core_gb_s", "cluster_gb_s"]].concat())?;
+    let rates = ["core_gmac_s", "smt_gain", "all_core_speed", "l3_gb_s", "core_gb_s", "cluster_gb_s"];
+    fields.only(&[&shape[..], &rates].concat())?;
     let kind = fields.get("kind", Some(CoreKind::Performance), "\"performance\" or \"efficiency\"", |value| {
         KINDS.iter().find(|(name, _)| Some(*name) == value.as_str()).map(|&(_, kind)| kind)
     })?;
@@ -95,6 +100,7 @@ fn cluster(fields: &mut Fields<'_>) -> Result<Cluster> {
         l3_kib: fields.count("l3_kib", None, 0..=MAX_KIB)?,
         core_gmac_s: fields.number("core_gmac_s", None, RATE)?,
         smt_gain: fields.number("smt_gain", Some(1.0), 1.0..=8.0)?,
+        all_core_speed: fields.number("all_core_speed", Some(1.0), SPEED)?,
         l3_gb_s: fields.number("l3_gb_s", None, RATE)?,
         core_gb_s: fields.number("core_gb_s", None, RATE)?,
         cluster_gb_s: fields.number("cluster_gb_s", Some(*RATE.end()), RATE)?,
@@ -109,7 +115,7 @@ impl fmt::Display for Machine {
         writeln!(f, "\n[memory]\nnode_gb_s = {node_gb_s}\nremote_gb_s = {remote_gb_s}\ncontention = {contention}")?;
         writeln!(f, "\n[sync]\ntask_ns = {task_ns}\nunpark_ns = {unpark_ns}\nslice_ns = {slice_ns}")?;
         DISTANCES.iter().zip(self.latency_ns).try_for_each(|((name, _), ns)| writeln!(f, "{name} = {ns}"))?;
-        writeln!(f, "overwrite_gb_s = {}", self.overwrite_gb_s)?;
+        writeln!(f, "overwrite_gb_s = {}\njitter = {}", self.overwrite_gb_s, self.jitter)?;
         self.clusters.iter().try_for_each(|cluster| cluster.fmt(f))?;
         self.speeds.as_ref().map_or(Ok(()), |speeds| speeds.fmt(f))
     }
@@ -118,12 +124,12 @@ impl fmt::Display for Machine {
 impl fmt::Display for Cluster {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { cores, threads_per_core, cores_per_l2, node, l3, l1d_kib, l2_kib, l3_kib, .. } = self;
-        let Self { core_gmac_s, smt_gain, l3_gb_s, core_gb_s, cluster_gb_s, .. } = self;
+        let Self { core_gmac_s, smt_gain, all_core_speed, l3_gb_s, core_gb_s, cluster_gb_s, .. } = self;
         let kind = KINDS[usize::from(self.kind == CoreKind::Efficiency)].0;
         writeln!(f, "\n[[cluster]]\nkind = \"{kind}\"\ncores = {cores}\nthreads_per_core = {threads_per_core}")?;
         writeln!(f, "cores_per_l2 = {cores_per_l2}\nnode = {node}\nl3 = {l3}")?;
         writeln!(f, "l1d_kib = {l1d_kib}\nl2_kib = {l2_kib}\nl3_kib = {l3_kib}")?;
-        writeln!(f, "core_gmac_s = {core_gmac_s}\nsmt_gain = {smt_gain}")?;
+        writeln!(f, "core_gmac_s = {core_gmac_s}\nsmt_gain = {smt_gain}\nall_core_speed = {all_core_speed}")?;
         writeln!(f, "l3_gb_s = {l3_gb_s}\ncore_gb_s = {core_gb_s}\ncluster_gb_s = {cluster_gb_s}")
     }
 }

@@ -5,6 +5,8 @@ mod fields;
 mod file;
 mod speeds;
 
+use std::collections::BTreeSet;
+
 use corewise_exec::{CoreKind, Cpu, Distance, NodeId, Topology};
 
 pub(crate) use speeds::Speeds;
@@ -46,6 +48,8 @@ pub struct Machine {
     pub(crate) latency_ns: [f64; DISTANCES.len()],
     /// How fast a core overwrites lines of which another holds copies.
     pub(crate) overwrite_gb_s: f64,
+    /// By what fraction a core is faster at some times, and slower at others.
+    pub(crate) jitter: f64,
     pub(crate) speeds: Option<Speeds>,
 }
 
@@ -66,6 +70,8 @@ pub(crate) struct Cluster {
     pub(crate) core_gmac_s: f64,
     /// What a core does with all its threads, over what it does with one.
     pub(crate) smt_gain: f64,
+    /// A core's arithmetic when all are at work, over that when it is alone.
+    pub(crate) all_core_speed: f64,
     /// One core's reads from L3, and from memory.
     pub(crate) l3_gb_s: f64,
     pub(crate) core_gb_s: f64,
@@ -118,6 +124,12 @@ impl Machine {
             }
         }
         cpus
+    }
+
+    /// How many cores of a cluster have one of `cpus`.
+    pub(crate) fn cores_among(&self, cpus: &[Cpu], cluster: usize) -> usize {
+        let all = self.cpus();
+        cpus.iter().filter(|cpu| all[cpu.id].1 == cluster).map(|cpu| cpu.core).collect::<BTreeSet<_>>().len()
     }
 
     pub(crate) fn speeds(&self) -> Result<Speeds> {

@@ -23,6 +23,8 @@ pub(crate) struct Speeds {
     pub(crate) elements_per_ns: f64,
     /// What a tile loses if it does not follow its core's last one in memory, and so has not been prefetched.
     pub(crate) cold_tile_ns: f64,
+    /// What a core's first tile of a stage loses in fetching code and small operands that weights have flushed.
+    pub(crate) cold_stage_ns: f64,
     pub(super) matmul: Vec<(DType, Matmul)>,
     pub(super) attention: Vec<(KvType, Attention)>,
 }
@@ -40,8 +42,9 @@ impl Matmul {
     pub(crate) fn compute_ns(self, tokens: usize) -> f64 {
         let [one, _, _, few, many] = self.0;
         let [low, high] = TOKENS.map(|tokens| tokens as f64);
-        let per_token = ((high / many - low / few) / (high - low)).clamp(0.0, 1.0 / few);
-        if tokens == 1 { 1.0 / one } else { low / few + (tokens as f64 - low) * per_token }
+        let (per_token, count) = (((high / many - low / few) / (high - low)).max(0.0), tokens as f64);
+        // If many tokens are the slower, their line would fall below zero for very few.
+        if tokens == 1 { 1.0 / one } else { (low / few + (count - low) * per_token).max(count.min(low) / few) }
     }
 
     /// Nanoseconds for each weight that one token streams from memory. Each row has a cost of its own.
@@ -78,6 +81,7 @@ impl Speeds {
             "core_gb_s",
             "elements_per_ns",
             "cold_tile_ns",
+            "cold_stage_ns",
             "matmul",
             "attention",
         ])?;
@@ -87,6 +91,7 @@ impl Speeds {
             core_gb_s: fields.number("core_gb_s", None, RATE)?,
             elements_per_ns: fields.number("elements_per_ns", None, RATE)?,
             cold_tile_ns: fields.number("cold_tile_ns", Some(0.0), TIME)?,
+            cold_stage_ns: fields.number("cold_stage_ns", Some(0.0), TIME)?,
             matmul: rows(fields.table("matmul")?, DType::ALL, DType::name, Matmul)?,
             attention: rows(fields.table("attention")?, KvType::ALL, KvType::name, Attention)?,
         })
@@ -111,13 +116,14 @@ fn rows<K: Copy, V, const N: usize>(
 
 impl fmt::Display for Speeds {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { core_gmac_s, integer_gmac_s, core_gb_s, elements_per_ns, cold_tile_ns, .. } = self;
+        let Self { core_gmac_s, integer_gmac_s, core_gb_s, elements_per_ns, cold_tile_ns, cold_stage_ns, .. } = self;
         let ([few, many], [narrow, wide]) = (TOKENS, WIDTHS);
         writeln!(
             f,
             "\n[kernels]\ncore_gmac_s = {core_gmac_s}\ninteger_gmac_s = {integer_gmac_s}\ncore_gb_s = {core_gb_s}"
         )?;
-        writeln!(f, "elements_per_ns = {elements_per_ns}\ncold_tile_ns = {cold_tile_ns}\n\n[kernels.matmul]")?;
+        writeln!(f, "elements_per_ns = {elements_per_ns}\ncold_tile_ns = {cold_tile_ns}")?;
+        writeln!(f, "cold_stage_ns = {cold_stage_ns}\n\n[kernels.matmul]")?;
         writeln!(f, "# GMAC/s: 1 token from cache; 1 from memory, {narrow} and {wide} wide; {few} tokens; {many}")?;
         self.matmul.iter().try_for_each(|(dtype, Matmul(rates))| writeln!(f, "{dtype} = {rates:?}"))?;
         writeln!(f, "\n[kernels.attention]\n# Query features per ns against few keys; GMAC/s for 1 query; for many")?;

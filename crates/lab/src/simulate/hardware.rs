@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use corewise_exec::{Cpu, NodeId};
+use corewise_exec::{Cpu, NodeId, simulate::Simulator};
 
 use super::work::{Block, Work};
 use crate::Machine;
@@ -12,6 +12,9 @@ use crate::machine::Speeds;
 
 /// How long a read still counts as load after it has ended: longer than the usual gap between two phases.
 const LOAD_MEMORY_NS: f64 = 50_000.0;
+
+/// How long a core stays fast or slow under jitter: many phases, but too short for the executor to learn.
+const SPELL_NS: f64 = 1e6;
 
 /// A cache that evicts whatever came in longest ago.
 #[derive(Clone, Debug, Default)]
@@ -72,6 +75,9 @@ pub(super) struct Hardware {
     machine: Machine,
     reference_gmac_s: f64,
     cold_tile_ns: f64,
+    cold_stage_ns: f64,
+    /// Each cluster's peak for one core, with as many at work as have a worker.
+    gmac_s: Vec<f64>,
     cpus: Vec<(Cpu, usize)>,
     node_shares: Vec<(NodeId, Range<f64>)>,
     l2: Vec<Cache>,
@@ -82,6 +88,8 @@ pub(super) struct Hardware {
     nodes: Vec<[Queue; 2]>,
     /// What each CPU last read from memory.
     streams: Vec<Stream>,
+    /// The stage that each CPU last ran.
+    stages: Vec<Option<usize>>,
     /// For each value, the CPU that last wrote part of it.
     writers: Vec<Option<usize>>,
     /// For each buffer, the last two that read it through different L2 caches.
@@ -91,20 +99,28 @@ pub(super) struct Hardware {
 }
 
 impl Hardware {
-    pub(super) fn new(machine: &Machine, speeds: &Speeds, node_shares: Vec<(NodeId, Range<f64>)>) -> Self {
+    pub(super) fn new(machine: &Machine, speeds: &Speeds, simulator: &Simulator) -> Self {
         let cpus = machine.cpus();
+        let gmac_s = machine.clusters.iter().enumerate().map(|(index, cluster)| {
+            let others = machine.cores_among(simulator.worker_cpus(), index).saturating_sub(1);
+            let crowding = others as f64 / (cluster.cores - 1).max(1) as f64;
+            cluster.core_gmac_s * (1.0 - crowding * (1.0 - cluster.all_core_speed))
+        });
         let nodes = 1 + machine.clusters.iter().map(|cluster| cluster.node).max().unwrap_or(0);
         Self {
             machine: machine.clone(),
             reference_gmac_s: speeds.core_gmac_s,
             cold_tile_ns: speeds.cold_tile_ns,
-            node_shares,
+            cold_stage_ns: speeds.cold_stage_ns,
+            gmac_s: gmac_s.collect(),
+            node_shares: simulator.node_shares(),
             l2: vec![Cache::default(); cpus.len()],
             l3: vec![Cache::default(); cpus.len()],
             cores: vec![Queue::default(); cpus.len()],
             clusters: vec![Queue::default(); machine.clusters.len()],
             nodes: vec![Default::default(); nodes],
             streams: vec![Stream::default(); cpus.len()],
+            stages: vec![None; cpus.len()],
             writers: Vec::new(),
             readers: Vec::new(),
             origin_ns: 0.0,
@@ -129,7 +145,9 @@ impl Hardware {
         let (now, exchange_ns) = (self.origin_ns + start_ns as f64, self.exchange_ns(work, id));
         let (cpu, cluster) = (&self.cpus[id].0, &self.machine.clusters[self.cpus[id].1]);
         let (core, smt_gain) = (cpu.core, cluster.smt_gain);
-        let compute_ns = work.compute_ns * self.reference_gmac_s / cluster.core_gmac_s;
+        let compute_ns = work.compute_ns * self.reference_gmac_s / self.gmac_s[self.cpus[id].1];
+        let is_new = compute_ns > 0.0 && self.stages[id].replace(work.place.0) != Some(work.place.0);
+        let fetch_ns = exchange_ns + if is_new { self.cold_stage_ns } else { 0.0 };
         let (own_ns, queued_ns) = match work.stream {
             None => (compute_ns, 0.0),
             Some(block) if self.l2[cpu.l2].touch(block, cpu.l2_bytes, false) => (compute_ns, 0.0),
@@ -138,7 +156,21 @@ impl Hardware {
             }
             Some(block) => self.read_memory(work, block.bytes, compute_ns, id, now),
         };
-        exchange_ns + own_ns.max(queued_ns).max(self.cores[core].serve(now, own_ns / smt_gain))
+        let own_ns = self.jittered(own_ns, core, now);
+        fetch_ns + own_ns.max(queued_ns).max(self.cores[core].serve(now, own_ns / smt_gain))
+    }
+
+    /// How long `ns` of work at a core's mean speed takes from `now`. Cores next to each other have opposite spells.
+    fn jittered(&self, ns: f64, core: usize, now: f64) -> f64 {
+        let (jitter, offset) = (self.machine.jitter, (core % 2) as f64 * SPELL_NS);
+        // Within a fast spell and then a slow one: the work done by some time, and the time at which some work is done.
+        let fast = SPELL_NS * (1.0 + jitter);
+        let done_by = |time: f64| (time * (1.0 + jitter)).min(fast + (time - SPELL_NS) * (1.0 - jitter));
+        let time_of = |done: f64| (done / (1.0 + jitter)).max(SPELL_NS + (done - fast) / (1.0 - jitter));
+        let start = (now + offset) % (2.0 * SPELL_NS);
+        let end = done_by(start) + ns;
+        let rest = end % (2.0 * SPELL_NS);
+        if jitter > 0.0 { (end - rest + time_of(rest) - start).max(0.0) } else { ns }
     }
 
     /// How long the core takes over a task that reads from memory, and how long the shared paths take.

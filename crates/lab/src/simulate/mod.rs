@@ -95,7 +95,7 @@ impl Simulation {
         let (topology, speeds) = (self.machine.topology(), self.machine.speeds()?);
         let threads = self.threads.unwrap_or(topology.default_threads());
         let (target, simulator) = (corewise_runtime::target(&topology, threads), self.simulator(topology, threads)?);
-        let hardware = Hardware::new(&self.machine, &speeds, simulator.node_shares());
+        let hardware = Hardware::new(&self.machine, &speeds, &simulator);
         let setting = Setting::new(name, self.machine.name(), self.policy.name(), threads, workload);
         let mut recorder = Recorder::new(setting, simulator.worker_cpus(), self.kv_type);
         let ceilings = Ceilings::of(&self.machine, &speeds, simulator.worker_cpus());

@@ -50,6 +50,31 @@ fn only_a_tile_that_follows_no_other_starts_cold() {
 }
 
 #[test]
+fn each_core_fetches_each_stage_once() {
+    // This is as long as it takes to read a matrix. The embedding and the gathering of the output are stages too.
+    let edits = [("[kernels]", "[kernels]\ncold_stage_ns = 838861")];
+    assert_gb_s(on(&edits, 1, "static"), 10.0 * 4.0 / (4.0 + 6.0));
+    assert_gb_s(on(&edits, 2, "static"), 10.0 * 4.0 / (2.0 + 6.0));
+}
+
+#[test]
+fn arithmetic_slows_as_more_cores_work() {
+    let edits = [("[1e6, 5, 5,", "[1, 1, 1,"), ("cores = 4", "cores = 4\nall_core_speed = 0.7")];
+    for (threads, speed) in [(1, 1.0), (2, 0.9), (4, 0.7)] {
+        assert_gb_s(on(&edits, threads, "static"), 2.0 * threads as f64 * speed);
+    }
+}
+
+#[test]
+fn jitter_costs_an_even_split_the_pace_of_the_slower_core() {
+    // Phases are far shorter than spells here. At any time one core reads 300 GB/s, and the other 100.
+    let edits = [("core_gb_s = 10", "core_gb_s = 200"), ("task_ns = 0", "task_ns = 0\njitter = 0.5")];
+    assert_gb_s(on(&edits, 1, "static"), 200.0);
+    assert_gb_s(on(&edits, 2, "static"), 200.0);
+    assert!((340.0..=400.0).contains(&gb_s(on(&edits, 2, "dynamic"))));
+}
+
+#[test]
 fn weights_that_fit_a_cache_come_from_it() {
     let l3 = |size| on(&[("l3_kib = 0", size), ("l3_gb_s = 100000", "l3_gb_s = 30")], 1, "locality");
     assert_gb_s(l3("l3_kib = 33000"), 30.0);
@@ -62,6 +87,16 @@ fn slow_kernels_scale_with_the_core_and_share_it_with_a_sibling() {
     assert_gb_s(on(&[slow], 1, "locality"), 2.0);
     assert_gb_s(on(&[slow, ("core_gmac_s = 50", "core_gmac_s = 100")], 1, "locality"), 4.0);
     assert_gb_s(on(&[slow, ("cores = 4", "cores = 1\nthreads_per_core = 2\nsmt_gain = 1.25")], 2, "static"), 2.5);
+}
+
+#[test]
+fn a_kernel_may_be_slower_for_many_tokens_than_for_few() {
+    let simulation = on(&[("5, 5, 1e6, 1e6]", "5, 5, 2, 1]"), ("l2_kib = 512", "l2_kib = 4096")], 1, "static");
+    for (users, expected) in [(2, 2.0), (4, 2.0), (96, 1.0)] {
+        let profile = simulation.run("chain", &chain("w"), Workload::decode(1).users(users)).unwrap();
+        let gmac_s = profile.tokens_per_second * CHAIN_BYTES / 2e9;
+        assert!((gmac_s / expected - 1.0).abs() < 0.03, "{gmac_s} GMAC/s for {users} users");
+    }
 }
 
 #[test]
