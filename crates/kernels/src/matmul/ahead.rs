@@ -23,8 +23,10 @@ const LEAD: usize = 3;
 
 /// For one token, whose streams take turns. The requests go round the streams a group at a time, whatever the length of
 /// a turn, because the hardware runs ahead only on streams that it has seen lately.
-pub(super) struct Streams {
-    reading: Reading,
+///
+/// `DISTANT` says whether reading is [`Reading::Distant`]. A branch on that among the multiplies costs IQ4_XS a third of
+/// its speed.
+pub(super) struct Streams<const DISTANT: bool> {
     /// How far the first stream has been asked for, and where it ends.
     front: *const u8,
     end: *const u8,
@@ -35,7 +37,7 @@ pub(super) struct Streams {
     group_bytes: usize,
 }
 
-impl Streams {
+impl<const DISTANT: bool> Streams<DISTANT> {
     #[inline(always)]
     pub(super) fn new(
         reading: Reading,
@@ -47,11 +49,11 @@ impl Streams {
         let group_bytes = layout.panel_bytes() * 32 / layout.len;
         let lead = if reading == Reading::Several { LEAD * group_bytes } else { reading.lead_bytes(1) };
         let (front, end) = (start.wrapping_add(lead), start.wrapping_add(stream_bytes));
-        Self { reading, front, end, stream: 0, streams, stream_bytes, group: front, group_bytes }
+        Self { front, end, stream: 0, streams, stream_bytes, group: front, group_bytes }
     }
 }
 
-impl Ahead for Streams {
+impl<const DISTANT: bool> Ahead for Streams<DISTANT> {
     #[inline(always)]
     fn before_group(&mut self, _: impl Simd) {
         self.group = self.front.wrapping_add(self.stream * self.stream_bytes);
@@ -70,7 +72,8 @@ impl Ahead for Streams {
     fn before_quad(&self, s: impl Simd, quad: usize) {
         let lines = self.group_bytes.div_ceil(VECTOR_BYTES);
         for line in quad * lines / 8..(quad + 1) * lines / 8 {
-            self.reading.prefetch(s, self.group.wrapping_add(line * VECTOR_BYTES), true);
+            let address = self.group.wrapping_add(line * VECTOR_BYTES);
+            if DISTANT { Reading::Distant.prefetch(s, address, true) } else { s.prefetch_once(address) }
         }
     }
 }

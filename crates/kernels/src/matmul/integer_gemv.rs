@@ -3,12 +3,21 @@
 use super::ahead::Streams;
 use super::integer::{MAX_PANELS, OnTheFly, activation_bytes, add_block};
 use super::reading::MAX_STREAMS;
-use super::{Operands, store_sums};
+use super::{Operands, Reading, store_sums};
 use crate::format::{PanelBlock, Quantized};
 use crate::simd::{Dot, Simd, afresh};
 
-/// Each stream reads its own run of panels from end to end, and the streams take turns of one block.
 pub(super) fn run<D: Dot, F: Quantized>(dot: D, operands: Operands<'_>) {
+    // The constant condition keeps the second copy from being compiled for narrower ISAs.
+    if const { D::Simd::ACCUMULATORS >= 16 } && operands.reading == Reading::Distant {
+        stream::<D, F, true>(dot, operands);
+    } else {
+        stream::<D, F, false>(dot, operands);
+    }
+}
+
+/// Each stream reads its own run of panels from end to end, and the streams take turns of one block.
+fn stream<D: Dot, F: Quantized, const DISTANT: bool>(dot: D, operands: Operands<'_>) {
     let Operands { weights, input, mut out, reading } = operands;
     let token = input.cast::<u32>().row(0).as_ptr().cast::<u8>();
     let out = out.row(0);
@@ -18,7 +27,7 @@ pub(super) fn run<D: Dot, F: Quantized>(dot: D, operands: Operands<'_>) {
         #[inline(always)]
         || {
             let s = dot.simd();
-            let mut ahead = Streams::new(
+            let mut ahead = Streams::<DISTANT>::new(
                 reading,
                 weights.bytes().as_ptr(),
                 panels.div_ceil(stream_len),
