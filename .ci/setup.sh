@@ -54,11 +54,12 @@ install_reference() {
     "$1/bin/python" -m pip install --quiet "${reference_wheels[@]}"
 }
 
-# pip compiles llama.cpp, which takes about five minutes on two cores without its tools.
+# pip compiles llama.cpp for this CPU, which takes about five minutes on two cores without its tools. A wheel from
+# pip's cache may have been compiled for another.
 install_peers() {
     "$COREWISE_PYTHON" -m venv "$1"
     CMAKE_ARGS='-DLLAVA_BUILD=OFF -DLLAMA_BUILD_COMMON=OFF' CMAKE_BUILD_PARALLEL_LEVEL=$(nproc) \
-        "$1/bin/python" -m pip install --quiet -r "$requirements"
+        "$1/bin/python" -m pip install --quiet --no-cache-dir -r "$requirements"
 }
 
 if [[ -z ${COREWISE_PYTHON:-} ]]; then
@@ -67,10 +68,18 @@ if [[ -z ${COREWISE_PYTHON:-} ]]; then
 fi
 if [[ -z ${COREWISE_PEER_PYTHON:-} ]]; then
     requirements=$COREWISE_SHARED/tools/requirements.txt
-    provide "$cache/peers" "$COREWISE_PYTHON $(cat "$requirements")" install_peers
-    COREWISE_PEER_PYTHON=$cache/peers/bin/python
+    # The cache can move between machines, so it keeps one build for each set of instructions that gcc finds.
+    peers=$cache/peers-$(gcc -march=native -dM -E - </dev/null | sort | sha256sum | cut -c -12)
+    provide "$peers" "$COREWISE_PYTHON $(cat "$requirements")" install_peers
+    COREWISE_PEER_PYTHON=$peers/bin/python
 fi
 export COREWISE_SHARED COREWISE_PYTHON COREWISE_PEER_PYTHON
 
 # Outside the checkout, so that a fresh one starts warm.
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$cache/target}
+
+# Cargo goes by file times alone, and would run the binaries that another checkout has built there since.
+if [[ $(cat "$cache/checkout" 2>/dev/null) != "$PWD $CARGO_TARGET_DIR" ]]; then
+    git ls-files -z '*.rs' | xargs -0 touch --no-create
+    echo "$PWD $CARGO_TARGET_DIR" >"$cache/checkout"
+fi
