@@ -52,10 +52,13 @@ class Answer(TypedDict):
 def find_folder(name: str) -> Path:
     if Path(name).is_dir():
         return Path(name)
-    wanted = ["*.json", "*.txt", "*.model", "*model.safetensors"]
-    return Path(
-        huggingface_hub.snapshot_download(name, allow_patterns=wanted, ignore_patterns=["onnx/*", "openvino/*"])
-    )
+    # `snapshot_download` asks for the commit in the repository's record, whose files a mirror may fail to list.
+    for file in huggingface_hub.list_repo_files(name):
+        if file.endswith((".json", ".txt", ".model", "model.safetensors")) and not file.startswith(
+            ("onnx/", "openvino/")
+        ):
+            huggingface_hub.hf_hub_download(name, file)
+    return Path(huggingface_hub.hf_hub_download(name, "config.json")).parent
 
 
 def load_model(name: str | Path, **overrides: object) -> Model:

@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import os
 import sys
 
 import gguf
@@ -16,7 +17,9 @@ def silence(level, text, data):
 
 
 def download(repository):
-    return huggingface_hub.snapshot_download(repository, allow_patterns=["*.json", "model.safetensors"])
+    files = ["config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
+    (folder,) = {os.path.dirname(huggingface_hub.hf_hub_download(repository, file)) for file in files}
+    return folder
 
 
 def quantize(source, target, name):

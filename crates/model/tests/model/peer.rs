@@ -20,7 +20,9 @@ fn ask(requests: &[Value]) -> Vec<Value> {
     command.args(["-c", include_str!("ask_llama_cpp.py")]).stdin(Stdio::piped()).stdout(Stdio::piped());
     let mut child = command.spawn().unwrap();
     child.stdin.take().unwrap().write_all(json!(requests).to_string().as_bytes()).unwrap();
-    serde_json::from_slice(&child.wait_with_output().unwrap().stdout).unwrap()
+    let output = child.wait_with_output().unwrap();
+    assert!(output.status.success(), "llama.cpp's Python ended with {}", output.status);
+    serde_json::from_slice(&output.stdout).unwrap()
 }
 
 fn types(path: &Path) -> BTreeMap<String, DType> {

@@ -8,11 +8,18 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download, list_repo_files
 from jinja2 import TemplateError
 from transformers import PreTrainedTokenizerFast
 
 FILES = ["tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "config.json", "generation_config.json"]
+
+
+def download(repository: str) -> Path:
+    (folder,) = {
+        Path(hf_hub_download(repository, file)).parent for file in list_repo_files(repository) if file in FILES
+    }
+    return folder
 
 
 def chat(tokenizer: PreTrainedTokenizerFast, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -24,7 +31,7 @@ def chat(tokenizer: PreTrainedTokenizerFast, arguments: dict[str, Any]) -> dict[
 
 
 def answer(model: str, texts: list[str], chats: list[dict[str, Any]]) -> dict[str, Any]:
-    folder = Path(model if Path(model).is_dir() else snapshot_download(model, allow_patterns=FILES))
+    folder = Path(model) if Path(model).is_dir() else download(model)
     # This class runs tokenizer.json as written. Those for single architectures replace parts of it.
     tokenizer = PreTrainedTokenizerFast.from_pretrained(folder)
     ids = [[tokenizer.encode(text, split_special_tokens=split) for split in (True, False)] for text in texts]

@@ -36,7 +36,12 @@ fn ask(python: &str, script: &str, request: Value) -> Vec<Value> {
     fs::write(&input, request.to_string()).unwrap();
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/text").join(script);
     let output = Command::new(variable(python)).arg(script).stdin(input.reopen().unwrap()).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success(),
+        "{python} ended with {}: {}",
+        output.status,
+        String::from_utf8_lossy(&output.stderr)
+    );
     serde_json::from_slice(&output.stdout).unwrap()
 }
 
