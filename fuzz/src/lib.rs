@@ -18,7 +18,7 @@ pub use corewise_engine::fuzzing::cache_entry;
 pub use executor::executor;
 pub use kernels::kernels;
 pub use machine::machine;
-pub use vocabularies::{sentencepiece, vocabulary};
+pub use vocabularies::{sentencepiece, tokenizer_json, vocabulary};
 
 /// Parses a model's answer for tool calls.
 pub fn tool_calls(bytes: &[u8]) -> bool {
@@ -43,6 +43,7 @@ pub const TARGETS: &[Target] = &[
     Target { name: "config", run: config, seeds: seeds::config },
     Target { name: "vocabulary", run: vocabulary, seeds: seeds::vocabulary },
     Target { name: "sentencepiece", run: sentencepiece, seeds: seeds::sentencepiece },
+    Target { name: "tokenizer_json", run: tokenizer_json, seeds: seeds::tokenizer_json },
     Target { name: "cache_entry", run: cache_entry, seeds: corewise_engine::fuzzing::cache_entry_seeds },
     Target { name: "tool_calls", run: tool_calls, seeds: corewise_server::fuzzing::tool_call_seeds },
     Target { name: "machine", run: machine, seeds: machine::seeds },

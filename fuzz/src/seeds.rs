@@ -173,3 +173,34 @@ pub(crate) fn sentencepiece() -> Vec<Vec<u8>> {
     };
     (0..4).map(seed).collect()
 }
+
+/// One for each kind of model.
+pub(crate) fn tokenizer_json() -> Vec<Vec<u8>> {
+    let pieces = ["<unk>", "<s>", "▁", "a", "b", "ab", "##b"];
+    let vocab: Value = pieces.into_iter().zip(0..).collect();
+    let text = |id| json!({"Sequence": {"id": id, "type_id": 0}});
+    let start = json!({"SpecialToken": {"id": "<s>", "type_id": 0}});
+    let template = json!({
+        "type": "TemplateProcessing", "single": [start, text("A")], "pair": [text("A"), start, text("B")],
+        "special_tokens": {"<s>": {"id": "<s>", "ids": [1], "tokens": ["<s>"]}},
+    });
+    let added = json!([{"id": 1, "content": "<s>", "special": true,
+                        "normalized": false, "single_word": false, "lstrip": true, "rstrip": true}]);
+    let marks = json!({"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first"});
+    let bytes = json!({"type": "ByteLevel", "add_prefix_space": true, "trim_offsets": true});
+    let seed = |pre_tokenizer: Value, model: Value| {
+        let file = json!({
+            "added_tokens": added, "pre_tokenizer": pre_tokenizer, "model": model, "decoder": marks,
+            "normalizer": {"type": "Replace", "pattern": {"String": "\t"}, "content": " "},
+            "post_processor": {"type": "Sequence", "processors": [bytes, template]},
+        });
+        file.to_string().into_bytes()
+    };
+    let words = json!({"type": "WordPiece", "vocab": vocab, "unk_token": "<unk>",
+                       "continuing_subword_prefix": "##", "max_input_chars_per_word": 9});
+    vec![
+        seed(bytes.clone(), json!({"type": "BPE", "vocab": vocab, "merges": ["a b"], "unk_token": "<unk>"})),
+        seed(marks.clone(), json!({"type": "Unigram", "vocab": pieces.map(|piece| (piece, -1.5)), "unk_id": 0})),
+        seed(json!({"type": "BertPreTokenizer"}), words),
+    ]
+}

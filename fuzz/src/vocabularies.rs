@@ -30,6 +30,13 @@ pub fn sentencepiece(bytes: &[u8]) -> bool {
     accepted(open(&files)).is_some_and(|checkpoint| exercise(&checkpoint))
 }
 
+/// Any bytes as a `tokenizer.json`.
+pub fn tokenizer_json(bytes: &[u8]) -> bool {
+    let config = br#"{"model_type": "llama"}"#;
+    let files = [("model.safetensors", NO_TENSORS), ("config.json", config), ("tokenizer.json", bytes)];
+    accepted(open(&files)).is_some_and(|checkpoint| exercise(&checkpoint))
+}
+
 fn exercise(checkpoint: &Checkpoint) -> bool {
     let Some(tokenizer) = accepted(Tokenizer::from_checkpoint(checkpoint)) else { return false };
     let count = tokenizer.vocab_size() as u32;

@@ -12,6 +12,7 @@ use tokenizers::{AddedToken, Encoding, Model, PostProcessor, Token, Tokenizer as
 
 use super::settings::Settings;
 use super::spelling::{self, Spelling};
+use super::vet::vet;
 use super::{FolderEncoder, raw};
 use crate::specials::{Special, Specials};
 use crate::vocab::{END_TOKEN_NAMES, Pair, Roles, Vocab};
@@ -43,6 +44,7 @@ fn from_json(settings: &Settings<'_>, file: &str, json: String) -> Result<Tokeni
     let path = settings.path(file);
     let damaged = |error: tokenizers::Error| Error::invalid(&path, "the tokenizer", format!("is malformed: {error}"));
 
+    vet(&json, &path)?;
     let mut library = Library::from_bytes(json).map_err(damaged)?;
     if settings.lowercases_first()? {
         let steps = [Lowercase.into()].into_iter().chain(library.get_normalizer().cloned()).collect();

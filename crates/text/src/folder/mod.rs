@@ -6,6 +6,7 @@ mod load;
 mod raw;
 mod settings;
 mod spelling;
+mod vet;
 
 pub(crate) use load::load;
 pub(crate) use settings::Settings;

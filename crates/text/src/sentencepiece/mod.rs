@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use corewise_weights::Checkpoint;
+pub(crate) use normalizer::is_sound_table;
 use proto::{BYTE, CONTROL, NORMAL, Proto, UNKNOWN, UNUSED, USER_DEFINED};
 use segmenter::Segmenter;
 

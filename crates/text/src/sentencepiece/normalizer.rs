@@ -5,6 +5,8 @@ use crate::byte_level::SPACE_MARK;
 
 /// No rule of Unicode's matches or writes more. It bounds what a damaged table can do to a text.
 const MAX_RULE_BYTES: usize = 64;
+const HAS_VALUE: u32 = 1 << 8;
+const IS_VALUE: u32 = 1 << 31;
 
 pub(super) struct Normalizer {
     /// A double-array trie over bytes, whose values are offsets into `replacements`.
@@ -18,14 +20,9 @@ pub(super) struct Normalizer {
 impl Normalizer {
     /// `None` if the table is cut short.
     pub(super) fn new(proto: &Proto<'_>) -> Option<Self> {
-        let (trie, replacements) = match proto.charsmap {
-            [] => (&[][..], &[][..]),
-            table => table
-                .split_first_chunk()
-                .and_then(|(&len, rest)| rest.split_at_checked(u32::from_le_bytes(len) as usize))?,
-        };
+        let (trie, replacements) = if proto.charsmap.is_empty() { Default::default() } else { split(proto.charsmap)? };
         Some(Self {
-            trie: trie.as_chunks().0.iter().map(|&unit| u32::from_le_bytes(unit)).collect(),
+            trie,
             replacements: replacements.to_vec(),
             space_prefix: proto.space_prefix,
             collapse_spaces: proto.collapse_spaces,
@@ -48,9 +45,6 @@ impl Normalizer {
 
     /// The length of the longest start of `text` that has a replacement, and that replacement.
     fn longest_rule(&self, text: &str) -> Option<(usize, &str)> {
-        const HAS_VALUE: u32 = 1 << 8;
-        const IS_VALUE: u32 = 1 << 31;
-        let children = |unit: u32| ((unit >> 10) << ((unit & (1 << 9)) >> 6)) as usize;
         let (mut node, mut longest) = (children(*self.trie.first()?), None);
         for (len, byte) in (1..=MAX_RULE_BYTES).zip(text.bytes()) {
             node ^= usize::from(byte);
@@ -66,4 +60,32 @@ impl Normalizer {
         let end = rest.iter().take(MAX_RULE_BYTES + 1).position(|&byte| byte == 0)?;
         Some((len, str::from_utf8(&rest[..end]).ok()?))
     }
+}
+
+/// Whether a table can be followed with no checks: every step stays in the trie, and every value starts a character.
+pub(crate) fn is_sound_table(table: &[u8]) -> bool {
+    let Some((trie, Ok(replacements))) = split(table).map(|(trie, rest)| (trie, str::from_utf8(rest))) else {
+        return false;
+    };
+    let has_every_byte = |node: usize| node | 0xff < trie.len();
+    let is_sound = |(node, &unit): (usize, &u32)| {
+        let next = node ^ children(unit);
+        let value = || (trie[next] & !IS_VALUE) as usize;
+        unit & IS_VALUE != 0
+            || has_every_byte(next) && (unit & HAS_VALUE == 0 || replacements.is_char_boundary(value()))
+    };
+    trie.first().is_some_and(|root| root & IS_VALUE == 0) && trie.iter().enumerate().all(is_sound)
+}
+
+/// A table is the trie's length in bytes, the trie, and the replacements.
+fn split(table: &[u8]) -> Option<(Vec<u32>, &[u8])> {
+    let (&len, rest) = table.split_first_chunk()?;
+    let (trie, replacements) = rest.split_at_checked(u32::from_le_bytes(len) as usize)?;
+    let (units, []) = trie.as_chunks() else { return None };
+    Some((units.iter().map(|&unit| u32::from_le_bytes(unit)).collect(), replacements))
+}
+
+/// A node's place, XORed with this and with a byte, is that of its child for the byte.
+fn children(unit: u32) -> usize {
+    ((unit >> 10) << ((unit & (1 << 9)) >> 6)) as usize
 }

@@ -1,6 +1,7 @@
 //! What is read from each file, and what is said when a file is wrong.
 
-use corewise_text::{Chat, Detokenizer, EncodeOptions, Message, StopStrings, Tokenizer};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use corewise_text::{Chat, Detokenizer, EncodeOptions, Error, Message, StopStrings, Tokenizer};
 use corewise_weights::{Array, Value};
 use serde_json::json;
 
@@ -98,13 +99,15 @@ fn faults_in_a_gguf_are_named() {
     assert_fails(no_bytes.encode("hi"), &["no token"]);
 }
 
+fn edited(pointer: &str, value: serde_json::Value) -> Result<Tokenizer, Error> {
+    let mut json = tokenizer_json();
+    (json["normalizer"], json["model"]["continuing_subword_prefix"]) = Default::default();
+    *json.pointer_mut(pointer).unwrap() = value;
+    folder(&[("tokenizer.json", json.to_string())])
+}
+
 #[test]
 fn faults_in_a_folder_are_named() {
-    let edited = |pointer, value| {
-        let mut json = tokenizer_json();
-        *json.pointer_mut(pointer).unwrap() = value;
-        folder(&[("tokenizer.json", json.to_string())])
-    };
     assert_fails(edited("/decoder", json!({"type": "BPEDecoder", "suffix": "</w>"})), &["BPEDecoder"]);
     assert_fails(edited("/model/vocab/hi", json!(4_000_000_000u32)), &["tokenizer.json", "out of range"]);
     assert_fails(edited("/model", json!(3)), &["tokenizer.json", "malformed"]);
@@ -114,6 +117,51 @@ fn faults_in_a_folder_are_named() {
     let bare = write_folder(&[]);
     std::fs::remove_file(bare.path().join("tokenizer.json")).unwrap();
     assert_fails(open(bare.path()), &["tokenizer.json", "missing"]);
+}
+
+#[test]
+fn a_damaged_precompiled_normaliser_is_refused() {
+    let load = |table: serde_json::Value| {
+        let step = json!({"type": "Precompiled", "precompiled_charsmap": table});
+        edited("/normalizer", json!({"type": "Sequence", "normalizers": [step]}))
+    };
+    // One rule, from a tab: node 9 is the tab's, and its value is at `9 ^ children`.
+    let table = |len: usize, children: u32, offset: u32, replacements: &[u8]| {
+        let mut trie = vec![0; len];
+        (trie[9], trie[8]) = (children << 10 | 1 << 8 | 9, 1 << 31 | offset);
+        let units = [4 * len as u32].into_iter().chain(trie).flat_map(u32::to_le_bytes);
+        json!(BASE64_STANDARD.encode(units.chain(replacements.iter().copied()).collect::<Vec<_>>()))
+    };
+    assert_eq!(load(table(256, 1, 0, b"i\0")).unwrap().encode("h\t").unwrap(), [BOS, id("▁hi")]);
+    for damaged in [
+        json!(null),
+        json!("?"),
+        json!("AAAAAA=="),
+        table(255, 1, 0, b"i\0"),
+        table(256, 256, 0, b"i\0"),
+        table(256, 1, 3, b"i\0"),
+        table(256, 1, 1, "é\0".as_bytes()),
+        table(256, 1, 0, b"\xff\0"),
+    ] {
+        assert_fails(load(damaged), &["tokenizer.json", "precompiled_charsmap"]);
+    }
+}
+
+#[test]
+fn templates_and_merges_that_the_library_would_panic_on_are_refused() {
+    let template = &tokenizer_json()["post_processor"];
+    let twice = json!({"type": "Sequence", "processors": [template, template]});
+    let too_long = json!([["<|im_start|>", "<|im_end|>"]]);
+    for (pointer, value, field, cause) in [
+        ("/post_processor/special_tokens", json!({}), "post_processor", "\"<s>\""),
+        ("/post_processor/pair/0/SpecialToken/id", json!("[SEP]"), "post_processor", "[SEP]"),
+        ("/post_processor/single/1/Sequence/id", json!("B"), "post_processor", "second text"),
+        ("/post_processor", twice, "post_processor", "more than one"),
+        ("/model/continuing_subword_prefix", json!("##"), "model.merges", "##"),
+        ("/model/merges", too_long, "model.merges", "<|im_end|>"),
+    ] {
+        assert_fails(edited(pointer, value), &["tokenizer.json", field, cause]);
+    }
 }
 
 #[test]
