@@ -61,6 +61,9 @@ fn from_json(settings: &Settings<'_>, file: &str, json: String) -> Result<Tokeni
     let vocab = vocab(&library, &path)?;
     let specials = specials(&library).map_err(damaged)?;
     let (prefix, suffix) = own_tokens(&library).map_err(damaged)?;
+    if let Some(id) = written_ids(&library).find(|&id| id as usize >= vocab.len()) {
+        return Err(Error::invalid(&path, "post_processor", format!("writes id {id}, which is beyond the vocabulary")));
+    }
 
     let named = |name| settings.named.get(name).and_then(|text| library.token_to_id(text));
     let bos = named("bos_token").or(prefix.first().copied()).or(settings.ids("bos_token_id")?.first().copied());
@@ -140,6 +143,12 @@ fn pair_layout(library: &Library) -> Option<Pair> {
     let [prefix, middle, suffix] = parts.try_into().ok()?;
     let second = processed.get_type_ids().iter().skip(prefix.len() + 1).position(|&kind| kind == 1);
     Some(Pair { second: second.filter(|&offset| offset <= middle.len()), prefix, middle, suffix })
+}
+
+/// Every id that the post-processor adds, to one text or to two.
+fn written_ids(library: &Library) -> impl Iterator<Item = u32> {
+    let process = |second| library.get_post_processor()?.process(Encoding::default(), second, true).ok();
+    [None, Some(Encoding::default())].into_iter().filter_map(process).flat_map(|written| written.get_ids().to_vec())
 }
 
 fn probe(segment: u32) -> Encoding {

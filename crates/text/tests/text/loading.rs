@@ -110,6 +110,7 @@ fn edited(pointer: &str, value: serde_json::Value) -> Result<Tokenizer, Error> {
 fn faults_in_a_folder_are_named() {
     assert_fails(edited("/decoder", json!({"type": "BPEDecoder", "suffix": "</w>"})), &["BPEDecoder"]);
     assert_fails(edited("/model/vocab/hi", json!(4_000_000_000u32)), &["tokenizer.json", "out of range"]);
+    assert_fails(edited("/post_processor/special_tokens/<s>/ids/0", json!(9000)), &["post_processor", "id 9000"]);
     assert_fails(edited("/model", json!(3)), &["tokenizer.json", "malformed"]);
     assert_fails(folder(&[("tokenizer.json", "{\"model\": {".into())]), &["tokenizer.json", "malformed"]);
     let eos = json!({"eos_token_id": "two"}).to_string();
