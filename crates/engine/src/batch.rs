@@ -77,6 +77,7 @@ impl Batch {
         self.model().limits.check(held, tokens)?;
         let completion = self.rewind(sequence, held);
         completion.history.tokens.extend_from_slice(tokens);
+        completion.history.decodes_from = if tokens.len() == 1 { held } else { usize::MAX };
         completion.goal = if logits { Goal::Logits(Vec::new()) } else { Goal::Prefill };
         completion.active = true;
         Ok(())
@@ -86,7 +87,9 @@ impl Batch {
     pub(crate) fn score(&mut self, sequence: usize, tokens: &[u32]) -> Result<()> {
         let held = self.tokens(sequence).len();
         self.feed(sequence, tokens, false)?;
+        let is_decoding = self.driver.limits.tokens == 1;
         let completion = &mut self.driver.running[sequence];
+        completion.history.decodes_from = if is_decoding { held } else { usize::MAX };
         completion.history.tokens.pop();
         completion.scoring = Some(Scoring::new(held, tokens, 0));
         completion.active = tokens.len() > 1;
@@ -111,6 +114,7 @@ impl Batch {
         let common = pairs.take_while(|(held, wanted)| held == wanted).count().min(generation.tokens().len() - 1);
         let Completion { history, reuse, goal, active, .. } = self.rewind(sequence, common);
         history.tokens.extend_from_slice(&generation.tokens()[common..]);
+        history.decodes_from = history.tokens.len();
         if history.pool().needs_snapshots() {
             *reuse = Reuse::of(prompt, Scope::default());
             reuse.snapshot_turns(prompt);

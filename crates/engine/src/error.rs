@@ -178,6 +178,9 @@ pub enum Error {
     /// The checkpoint does not describe a model that can run.
     #[error(transparent)]
     Model(#[from] corewise_model::Error),
+    /// An [approximation](crate::Approximations) is out of range, or does not fit the model.
+    #[error(transparent)]
+    Approximation(corewise_graph::Error),
     /// The tokenizer or the chat template failed.
     #[error(transparent)]
     Text(#[from] corewise_text::Error),

@@ -48,6 +48,7 @@ pub use constraint::Constraint;
 #[cfg(feature = "unstable-fuzzing")]
 #[doc(hidden)]
 pub use constraint::fuzzing as schema_fuzzing;
+pub use corewise_graph::Approximations;
 pub use corewise_kernels::{Isa, KvType};
 pub use corewise_model::{Fallback, FileType, Kind, Outputs, Sampling};
 pub use corewise_runtime::Streaming;

@@ -13,7 +13,9 @@ use crate::budget::Budget;
 use crate::error::require;
 use crate::model::{Limits, StepSettings};
 use crate::stored::Mapped;
-use crate::{Bytes, FileType, Isa, Kind, KvType, Memory, Model, Result, Source, Task, Tokenizer};
+use crate::{
+    Approximations, Bytes, Error, FileType, Isa, Kind, KvType, Memory, Model, Result, Source, Task, Tokenizer,
+};
 
 /// The options of a [`Model`].
 #[derive(Clone, Debug)]
@@ -42,6 +44,7 @@ impl ModelBuilder {
             isa: Isa::best(),
             fusion: true,
             tiling: true,
+            approximations: Approximations::new(),
         };
         Self {
             source,
@@ -102,6 +105,12 @@ impl ModelBuilder {
     /// How keys and values are stored, in place of [the default](Self::default_kv_type).
     pub fn kv_type(mut self, kv_type: KvType) -> Self {
         self.kv_type = Some(kv_type);
+        self
+    }
+
+    /// Trades accuracy for speed or memory. They hold for every sequence of the model, and by default there are none.
+    pub fn approximations(mut self, approximations: Approximations) -> Self {
+        self.settings.approximations = approximations;
         self
     }
 
@@ -173,7 +182,7 @@ impl ModelBuilder {
         settings.kv_type = self.kv_type.unwrap_or_else(|| Self::default_kv_type(&description));
         let context = self.context.unwrap_or(description.context_length());
         let limits = Limits { context, vocab_size: description.vocab_size() };
-        let graph = Arc::new(description.graph().clone());
+        let graph = Arc::new(description.graph().approximate(&settings.approximations).map_err(Error::Approximation)?);
         let source_graph = description.encoder_graph().cloned().map(Arc::new);
         let budget = Budget { limit: self.memory, available: self.memory_check.then(Memory::available).flatten() };
         let source = Mapped(&description, checkpoint);

@@ -11,8 +11,8 @@ use corewise_runtime::{KvPool, Plans, Runtime, RuntimeBuilder, Weights};
 use crate::constraint::Compiler;
 use crate::error::require;
 use crate::{
-    Batch, Encoder, Error, Fallback, Isa, Kind, KvType, ModelBuilder, Outputs, Result, SchedulerBuilder, Session,
-    Source, Streaming, Task, Tokenizer,
+    Approximations, Batch, Encoder, Error, Fallback, Isa, Kind, KvType, ModelBuilder, Outputs, Result,
+    SchedulerBuilder, Session, Source, Streaming, Task, Tokenizer,
 };
 
 /// A model in memory, with its worker threads. Clones share both, and can go to any thread.
@@ -39,6 +39,7 @@ pub(crate) struct StepSettings {
     pub(crate) isa: Isa,
     pub(crate) fusion: bool,
     pub(crate) tiling: bool,
+    pub(crate) approximations: Approximations,
 }
 
 /// What a sequence of tokens must stay within.
@@ -154,6 +155,11 @@ impl Model {
     /// How keys and values are stored.
     pub fn kv_type(&self) -> KvType {
         self.settings.kv_type
+    }
+
+    /// The approximations that it makes.
+    pub fn approximations(&self) -> Approximations {
+        self.settings.approximations
     }
 
     /// Starts on a [`Scheduler`](crate::Scheduler), which runs many requests in each step.

@@ -18,6 +18,15 @@ pub enum Error {
     /// A plan was asked for with capacities or a target that make no sense.
     #[error("cannot compile: {0}")]
     Options(String),
+    /// An approximation is out of range, or does not fit the model.
+    #[error("cannot use {name}: {problem}")]
+    #[non_exhaustive]
+    Approximation {
+        /// What was asked for, such as `an attention budget of 10`.
+        name: String,
+        /// The cause and the remedy.
+        problem: String,
+    },
     /// The verifier found a fault in a plan.
     #[error("the plan failed verification: {0}")]
     Unverified(String),

@@ -5,6 +5,7 @@
 //! no weights, and running it is another crate's job.
 #![forbid(unsafe_code)]
 
+mod approximate;
 mod builder;
 mod compile;
 mod error;
@@ -12,6 +13,7 @@ mod ir;
 mod op;
 mod plan;
 
+pub use approximate::Approximations;
 pub use builder::{Attention, DeltaRule, GraphBuilder, Kv, MAX_ACTIVE_EXPERTS, MAX_TAPS, Routing};
 pub use compile::{Options, Target, compile};
 pub use corewise_kernels::{Activation, DType, Mask, RelativeBias, RopePairs};

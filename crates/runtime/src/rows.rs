@@ -15,6 +15,9 @@ pub(crate) struct Row {
     pub(crate) position: usize,
     pub(crate) sequence: usize,
     pub(crate) in_second_segment: bool,
+    /// Whether it is no part of a prompt.
+    #[allow(dead_code, reason = "the approximations read it")]
+    pub(crate) is_decoded: bool,
 }
 
 /// The tables that tasks look rows up in. In both, a sequence's rows are consecutive, and so are their positions.
@@ -34,7 +37,9 @@ impl RowTable {
     pub(crate) fn fill(&mut self, sequences: &[Sequence<'_>]) {
         self.tokens.clear();
         self.outputs.clear();
-        for (sequence, Sequence { cache, tokens, outputs, second_segment, .. }) in sequences.iter().enumerate() {
+        for (sequence, Sequence { cache, tokens, outputs, second_segment, decodes_from, .. }) in
+            sequences.iter().enumerate()
+        {
             let first = self.tokens.len();
             self.tokens.extend(tokens.iter().enumerate().map(|(offset, &token)| Row {
                 index: first + offset,
@@ -42,6 +47,7 @@ impl RowTable {
                 position: cache.len() + offset,
                 sequence,
                 in_second_segment: cache.len() + offset >= *second_segment,
+                is_decoded: cache.len() + offset >= *decodes_from,
             }));
             self.outputs.extend_from_slice(&self.tokens[first..][outputs.clone()]);
         }

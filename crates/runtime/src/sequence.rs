@@ -18,13 +18,15 @@ pub struct Sequence<'a> {
     /// How many of the last of `tokens` may be undone.
     pub(crate) drafts: usize,
     pub(crate) second_segment: usize,
+    pub(crate) decodes_from: usize,
 }
 
 impl<'a> Sequence<'a> {
     /// `tokens` follow what `cache` holds, and [`KvCache::reserve`] has made room for them. The step returns the output
     /// of the last one.
     pub fn new(cache: &'a mut KvCache, tokens: &'a [u32]) -> Self {
-        Self { cache, context: None, tokens, outputs: 0..0, drafts: 0, second_segment: usize::MAX }.outputs(1)
+        let (second_segment, decodes_from) = (usize::MAX, usize::MAX);
+        Self { cache, context: None, tokens, outputs: 0..0, drafts: 0, second_segment, decodes_from }.outputs(1)
     }
 
     /// Asks for the outputs of the last `count` tokens instead, or of all if there are fewer.
@@ -46,6 +48,12 @@ impl<'a> Sequence<'a> {
     /// The position at which the second text of a pair starts. By default there is none.
     pub fn second_segment_at(self, position: usize) -> Self {
         Self { second_segment: position, ..self }
+    }
+
+    /// The position from which its tokens count as decoded, not as a prompt's. By default none do. Only a graph with
+    /// [approximations](corewise_graph::Approximations) tells the two apart.
+    pub fn decodes_from(self, position: usize) -> Self {
+        Self { decodes_from: position, ..self }
     }
 
     /// The cache that cross-attention reads.

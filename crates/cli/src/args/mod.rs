@@ -1,5 +1,6 @@
 //! The groups of options that several commands share. A flag has one name and one meaning everywhere.
 
+mod approximations;
 mod generation;
 mod model;
 mod translation;

@@ -9,6 +9,7 @@ use corewise_engine::{Bytes, Fallback, FileType, Isa, KvType, Model, ModelBuilde
 use corewise_exec::policy;
 use corewise_weights::Checkpoint;
 
+use super::approximations::ApproximationArgs;
 use super::{positive, size};
 use crate::terminal;
 
@@ -88,6 +89,8 @@ pub(crate) struct ModelArgs {
     /// Ignore how much memory is available: load the model whole, or within --memory
     #[arg(long)]
     no_memory_check: bool,
+    #[command(flatten)]
+    approximations: ApproximationArgs,
 }
 
 impl ModelArgs {
@@ -97,6 +100,7 @@ impl ModelArgs {
             .policy(policy::by_name(&self.scheduler)?)
             .fusion(!self.compile.no_fusion)
             .tiling(!self.compile.no_tiling)
+            .approximations(self.approximations.approximations())
             .memory_check(!self.no_memory_check);
         builder = self.kv_type.into_iter().fold(builder, ModelBuilder::kv_type);
         builder = self.memory.into_iter().fold(builder, ModelBuilder::memory);

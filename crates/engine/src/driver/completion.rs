@@ -65,7 +65,8 @@ pub(crate) struct Completion {
 }
 
 impl Completion {
-    pub(crate) fn new(request: RequestId, group: Group, history: History, goal: Goal) -> Self {
+    pub(crate) fn new(request: RequestId, group: Group, mut history: History, goal: Goal) -> Self {
+        history.decodes_from = goal.generation().map_or(usize::MAX, Generation::prompt_tokens);
         Self {
             request,
             group,
@@ -169,13 +170,13 @@ impl Completion {
     /// Adds its part of the coming step.
     pub(super) fn add_inputs<'a>(&'a mut self, inputs: &mut Vec<Sequence<'a>>) {
         let outputs = self.outputs();
-        let History { cache, source, .. } = &mut self.history;
+        let History { cache, source, decodes_from, .. } = &mut self.history;
         match &mut self.goal {
             Goal::Search(_, search) => inputs.extend(search.inputs(source.as_ref())),
             _ => {
                 let drafts = self.drafted.min(MAX_DRAFTS);
                 inputs.push(with_source(
-                    Sequence::new(cache, &self.feed).outputs(outputs).drafts(drafts),
+                    Sequence::new(cache, &self.feed).outputs(outputs).drafts(drafts).decodes_from(*decodes_from),
                     source.as_ref(),
                 ));
             }

@@ -15,6 +15,8 @@ pub(crate) struct History {
     pub(crate) cache: KvCache,
     /// What an encoder-decoder's encoder has made of the source, once that has been read.
     pub(crate) source: Option<KvCache>,
+    /// The position from which the tokens of its present work count as decoded.
+    pub(crate) decodes_from: usize,
     pool: KvPool,
     /// Oldest first.
     snapshots: VecDeque<Snapshot>,
@@ -22,7 +24,14 @@ pub(crate) struct History {
 
 impl History {
     pub(crate) fn new(pool: &KvPool, tokens: Vec<u32>) -> Self {
-        Self { tokens, cache: pool.cache(), source: None, pool: pool.clone(), snapshots: VecDeque::new() }
+        Self {
+            tokens,
+            cache: pool.cache(),
+            source: None,
+            decodes_from: usize::MAX,
+            pool: pool.clone(),
+            snapshots: VecDeque::new(),
+        }
     }
 
     pub(crate) fn pool(&self) -> &KvPool {

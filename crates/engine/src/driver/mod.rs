@@ -158,7 +158,8 @@ fn replay(model: &Model, runtime: &mut Runtime, history: &History) -> Result<(),
     let mut cache = model.kv_pool().cache();
     for tokens in history.tokens.chunks(model.settings.step_tokens) {
         cache.reserve(tokens.len())?;
-        runtime.step(&mut [with_source(Sequence::new(&mut cache, tokens), history.source.as_ref())])?;
+        let sequence = Sequence::new(&mut cache, tokens).decodes_from(history.decodes_from);
+        runtime.step(&mut [with_source(sequence, history.source.as_ref())])?;
     }
     Ok(())
 }

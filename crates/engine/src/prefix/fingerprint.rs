@@ -11,9 +11,9 @@ use crate::{Model, Result};
 /// RoPE frequencies.
 pub(super) fn fingerprint(model: &Model) -> Result<Id> {
     let (isa, kv_type, graph) = (model.isa(), model.settings.kv_type, &model.graph);
-    let version = corewise_kernels::VERSION;
+    let (version, approximations) = (corewise_kernels::VERSION, model.approximations());
     let mut hash = Xxh3::new();
-    hash.update(format!("{version} {isa} {kv_type} {graph:?}").as_bytes());
+    hash.update(format!("{version} {isa} {kv_type} {approximations:?} {graph:?}").as_bytes());
     model.weights.read_contents(&mut |piece| hash.update(piece))?;
     model.weights.read_tables(&mut |piece| hash.update(piece))?;
     hash.update(&probe(model)?);
