@@ -22,6 +22,8 @@ const TOKEN_BYTES: u64 = 256;
 pub(crate) struct Budget {
     /// What the user allows.
     pub(crate) limit: Option<Bytes>,
+    /// What other models have of that.
+    pub(crate) taken: u64,
     /// What there is, unless that is unknown or to be ignored.
     pub(crate) available: Option<Memory>,
 }
@@ -36,7 +38,8 @@ impl Budget {
     ) -> Result<Option<(Residency, usize)>> {
         let total = Weights::size(description.weights()) as u64;
         let room = self.available.map_or(total, |available| default_limit(total, available.bytes().0));
-        let limit = self.limit.map_or(room, |limit| limit.0.min(room));
+        let allowed = self.limit.map(|limit| Bytes(limit.0.saturating_sub(self.taken)));
+        let limit = allowed.map_or(room, |limit| limit.0.min(room));
         if total <= limit {
             return Ok(None);
         }
@@ -44,8 +47,10 @@ impl Budget {
         let graphs: Vec<&Graph> = description.encoder_graph().into_iter().chain([description.graph()]).collect();
         let residency = Residency::new(description.weights(), &graphs, source);
         let (needed, obstacle) = (Bytes(residency.minimum() as u64), residency.obstacle().map(ToString::to_string));
-        match (self.limit, self.available) {
-            (Some(budget), _) if budget < needed => return Err(Error::MemoryBudget { budget, needed, obstacle }),
+        match (allowed, self.available) {
+            (Some(budget), _) if budget < needed => {
+                return Err(Error::MemoryBudget { budget, taken: Bytes(self.taken), needed, obstacle });
+            }
             (_, Some(available)) if available.bytes() < needed => {
                 return Err(Error::OutOfMemory { needed, available, obstacle });
             }

@@ -39,13 +39,16 @@ pub enum Error {
     },
     /// The [budget for the weights](crate::ModelBuilder::memory) is less than they need even if they are streamed.
     #[error(
-        "the weights may take {budget}, but their resident part and a cache for one layer need {needed}; raise the budget{}",
+        "the weights may take {budget}{}, but their resident part and a cache for one layer need {needed}; raise the budget{}",
+        aside(&(taken.0 > 0).then(|| format!("the other models take {taken}"))),
         aside(obstacle)
     )]
     #[non_exhaustive]
     MemoryBudget {
-        /// The budget.
+        /// The budget, less `taken`.
         budget: Bytes,
+        /// What the models [beside](crate::ModelBuilder::beside) this one have.
+        taken: Bytes,
         /// The least that would do.
         needed: Bytes,
         /// Why that is more than it might be: a matrix that cannot be streamed.

@@ -30,6 +30,7 @@ mod generation;
 mod load;
 mod memory;
 mod model;
+mod neighbours;
 mod options;
 mod passage;
 mod prefix;

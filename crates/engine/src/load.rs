@@ -12,6 +12,7 @@ use corewise_weights::Checkpoint;
 use crate::budget::Budget;
 use crate::error::require;
 use crate::model::{Limits, StepSettings};
+use crate::neighbours::Neighbours;
 use crate::stored::Mapped;
 use crate::{
     Approximations, Bytes, Error, FileType, Isa, Kind, KvType, Memory, Model, Result, Source, Task, Tokenizer,
@@ -23,6 +24,7 @@ use crate::{
 pub struct ModelBuilder {
     source: Source,
     executor: ExecutorBuilder,
+    beside: Option<(Arc<Executor>, Neighbours)>,
     context: Option<usize>,
     chat_template: Option<String>,
     memory: Option<Bytes>,
@@ -49,6 +51,7 @@ impl ModelBuilder {
         Self {
             source,
             executor: Executor::builder(),
+            beside: None,
             context: None,
             chat_template: None,
             memory: None,
@@ -69,6 +72,17 @@ impl ModelBuilder {
     /// The scheduling policy.
     pub fn policy(mut self, policy: Arc<dyn Policy>) -> Self {
         self.executor = self.executor.policy(policy);
+        self
+    }
+
+    /// Runs on the workers of `other`, in place of [`threads`](Self::threads) and [`policy`](Self::policy) of its own.
+    /// The models take turns on them, a step at a time.
+    ///
+    /// They also share one [`memory`](Self::memory) budget, which is that of `other` unless another is given. This model
+    /// gets what those that are loaded have left, so load the largest last: it is then the one that streams.
+    pub fn beside(mut self, other: &Model) -> Self {
+        let (neighbours, memory) = other.neighbours.clone();
+        (self.beside, self.memory) = (Some((other.executor.clone(), neighbours)), self.memory.or(memory));
         self
     }
 
@@ -184,11 +198,16 @@ impl ModelBuilder {
         let limits = Limits { context, vocab_size: description.vocab_size() };
         let graph = Arc::new(description.graph().approximate(&settings.approximations).map_err(Error::Approximation)?);
         let source_graph = description.encoder_graph().cloned().map(Arc::new);
-        let budget = Budget { limit: self.memory, available: self.memory_check.then(Memory::available).flatten() };
+        let (executor, neighbours) = self.beside.clone().unzip();
+        let neighbours = neighbours.unwrap_or_default();
+        let available = self.memory_check.then(Memory::available).flatten();
+        let available = available.map(|memory| memory.less(neighbours.promised()));
+        let budget = Budget { limit: self.memory, taken: neighbours.bytes(), available };
         let source = Mapped(&description, checkpoint);
         let streaming = budget.plan(&description, &source, settings)?;
+        let bytes = streaming.as_ref().map_or_else(|| Weights::size(description.weights()), |&(_, bytes)| bytes);
 
-        let executor = Arc::new(self.executor.clone().build()?);
+        let executor = executor.map_or_else(|| self.executor.clone().build().map(Arc::new), Ok)?;
         let (tokenizer, weights) = side_by_side(
             || Tokenizer::from_checkpoint(checkpoint),
             || match streaming {
@@ -204,6 +223,7 @@ impl ModelBuilder {
             tokenizer.check_chat_template()?;
         }
         let (tokenizer, constraints) = (Arc::new(tokenizer), Arc::default());
+        neighbours.add(&weights, bytes as u64);
         Ok(Model {
             description,
             graph,
@@ -211,6 +231,7 @@ impl ModelBuilder {
             weights,
             plans: Plans::new(),
             executor,
+            neighbours: (neighbours, self.memory),
             tokenizer,
             constraints,
             limits,

@@ -37,6 +37,11 @@ impl Memory {
         self.bytes
     }
 
+    /// What is left once `promised` bytes have been taken.
+    pub(crate) fn less(self, promised: u64) -> Self {
+        Self { bytes: Bytes(self.bytes.0.saturating_sub(promised)), ..self }
+    }
+
     fn under(root: &Path) -> Option<Self> {
         let (limits, status) = (read(root, "proc/self/limits"), read(root, "proc/self/status"));
         let rlimit = |limit, used| Some(field(&limits, limit)?.saturating_sub(field(&status, used)? << 10));

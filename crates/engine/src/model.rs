@@ -10,8 +10,9 @@ use corewise_runtime::{KvPool, Plans, Runtime, RuntimeBuilder, Weights};
 
 use crate::constraint::Compiler;
 use crate::error::require;
+use crate::neighbours::Neighbours;
 use crate::{
-    Approximations, Batch, Encoder, Error, Fallback, Isa, Kind, KvType, ModelBuilder, Outputs, Result,
+    Approximations, Batch, Bytes, Encoder, Error, Fallback, Isa, Kind, KvType, ModelBuilder, Outputs, Result,
     SchedulerBuilder, Session, Source, Streaming, Task, Tokenizer,
 };
 
@@ -25,6 +26,8 @@ pub struct Model {
     pub(crate) weights: Arc<Weights>,
     pub(crate) plans: Plans,
     pub(crate) executor: Arc<Executor>,
+    /// The models that share the workers, with this one, and what the user allows for all their weights.
+    pub(crate) neighbours: (Neighbours, Option<Bytes>),
     pub(crate) tokenizer: Arc<Tokenizer>,
     pub(crate) constraints: Arc<Compiler>,
     pub(crate) limits: Limits,

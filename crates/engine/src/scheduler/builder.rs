@@ -8,7 +8,7 @@ use super::{Capacity, Scheduler};
 use crate::driver::StepLimits;
 use crate::error::require;
 use crate::prefix::{Disk, PrefixCache, Warn};
-use crate::{Bytes, Error, Kind, Memory, Model, Result};
+use crate::{Bytes, Error, Kind, Memory, Model, Result, Task};
 
 /// The default budget, unless one context needs more or memory is short.
 const KV_MEMORY: u64 = 2 << 30;
@@ -24,6 +24,9 @@ pub struct SchedulerBuilder {
     kv_memory: Option<Bytes>,
     disk: Option<(PathBuf, Bytes)>,
     warn: Warn,
+    /// How many schedulers share the KV budget.
+    shares: u64,
+    has_neighbours: bool,
 }
 
 impl SchedulerBuilder {
@@ -36,7 +39,18 @@ impl SchedulerBuilder {
 
     pub(crate) fn new(model: Model) -> Self {
         let (parallel, queue, prefill_chunk) = (Self::PARALLEL, Self::QUEUE, Self::PREFILL_CHUNK);
-        Self { model, parallel, queue, prefill_chunk, kv_memory: None, disk: None, warn: Arc::new(|_| ()) }
+        let warn = Arc::new(|_: &str| ());
+        Self {
+            model,
+            parallel,
+            queue,
+            prefill_chunk,
+            kv_memory: None,
+            disk: None,
+            warn,
+            shares: 1,
+            has_neighbours: false,
+        }
     }
 
     /// The most sequences in a step. The model's [`step_tokens`](crate::ModelBuilder::step_tokens) also bound it.
@@ -60,6 +74,17 @@ impl SchedulerBuilder {
         Self { kv_memory: Some(budget), ..self }
     }
 
+    /// Readies it to be one of the schedulers of `models`, which include its own and were loaded
+    /// [beside](crate::ModelBuilder::beside) each other.
+    ///
+    /// Those that generate text get equal parts of [`kv_memory`](Self::kv_memory). The others wait for a step to end,
+    /// so a decoder's steps have at most [`prefill_chunk`](Self::prefill_chunk) plus [`parallel`](Self::parallel) tokens.
+    pub fn among(self, models: &[Model]) -> Self {
+        let generates = |model: &Model| Task::of(model.kind()) == Task::Generate;
+        let shares = if generates(&self.model) { models.iter().filter(|model| generates(model)).count() } else { 1 };
+        Self { shares: shares.max(1) as u64, has_neighbours: models.len() > 1, ..self }
+    }
+
     /// Also keeps prefixes in `folder`, up to `limit`, where a later scheduler finds them.
     pub fn disk_cache(self, folder: impl Into<PathBuf>, limit: Bytes) -> Self {
         Self { disk: Some((folder.into(), limit)), ..self }
@@ -81,7 +106,8 @@ impl SchedulerBuilder {
         let pool = model.kv_pool();
         let (tokens, unit) = (model.settings.step_tokens, pool.unit_bytes().max(1) as u64);
         let bytes_for = |positions| Bytes((pool.pages_for(positions, tokens) as u64).saturating_mul(unit));
-        let budget = self.kv_memory.unwrap_or_else(|| default_budget(model, bytes_for(model.context_length())));
+        let by_default = || default_budget(model, bytes_for(model.context_length()), self.shares);
+        let budget = self.kv_memory.map_or_else(by_default, |budget| Bytes(budget.0 / self.shares));
         let pages = usize::try_from(budget.0 / unit).unwrap_or(usize::MAX);
         let context = longest(model.context_length(), |positions| bytes_for(positions) <= budget);
         if context == 0 {
@@ -90,17 +116,19 @@ impl SchedulerBuilder {
         let disk = self.disk.map(|(folder, limit)| Disk::open(&folder, limit.0, model, self.warn)).transpose()?;
         let mut step = StepLimits::new(model, tokens);
         (step.sequences, step.chunk) = (self.parallel.min(tokens), self.prefill_chunk);
+        if self.has_neighbours && has_prefixes {
+            step.tokens = tokens.min(step.chunk.saturating_add(step.sequences));
+        }
         let prefixes = if has_prefixes { PrefixCache::new(pool, pages, disk) } else { PrefixCache::disabled(pool) };
         let capacity = Capacity { requests: self.parallel.saturating_add(self.queue), pages, context, step };
         Scheduler::spawn(self.model, prefixes, capacity)
     }
 }
 
-fn default_budget(model: &Model, context: Bytes) -> Bytes {
-    // The cache of streamed weights has yet to take its memory.
-    let promised = model.streaming().map_or(0, |streaming| streaming.unfilled);
-    let available = Memory::available().map_or(u64::MAX, |memory| memory.bytes().0.saturating_sub(promised));
-    Bytes(context.0.max(KV_MEMORY).min(available / 2))
+fn default_budget(model: &Model, context: Bytes, shares: u64) -> Bytes {
+    let promised = model.neighbours.0.promised();
+    let available = Memory::available().map_or(u64::MAX, |memory| memory.less(promised).bytes().0);
+    Bytes(context.0.max(KV_MEMORY / shares).min(available / 2 / shares))
 }
 
 /// The greatest length up to `most` that `fits`, or 0. All that are shorter than one that fits do too.

@@ -5,6 +5,7 @@ mod crowds;
 mod disk;
 mod families;
 mod generating;
+mod neighbours;
 mod prefixes;
 mod requests;
 mod same_bits;
