@@ -1,18 +1,17 @@
 //! What every handler shares.
 
 use std::hash::{BuildHasher, RandomState};
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 use std::time::SystemTime;
 
 use axum::http::StatusCode;
-use corewise_engine::{Model, Scheduler};
 
 use crate::ServerBuilder;
 use crate::access::Access;
 use crate::metrics::Metrics;
-use crate::parse::Style;
 use crate::queue::Queue;
 use crate::refusal::{Refusal, Result};
+use crate::services::Services;
 
 pub(crate) struct App {
     pub(crate) options: ServerBuilder,
@@ -21,45 +20,21 @@ pub(crate) struct App {
     pub(crate) queue: Queue,
     /// The most connections that are open at once.
     pub(crate) max_connections: usize,
-    /// Empty while the model loads.
-    pub(crate) service: OnceLock<Arc<Service>>,
+    /// Empty while the models load.
+    pub(crate) services: OnceLock<Services>,
 }
 
 impl App {
     pub(crate) fn new(options: ServerBuilder, access: Access, max_connections: usize) -> Self {
         let (metrics, queue) = (Metrics::new(), Queue::new());
-        Self { options, access, metrics, queue, max_connections, service: OnceLock::new() }
+        Self { options, access, metrics, queue, max_connections, services: OnceLock::new() }
     }
 
-    pub(crate) fn service(&self) -> Result<&Arc<Service>> {
+    pub(crate) fn services(&self) -> Result<&Services> {
         let loading = || Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the model is loading; try again shortly");
-        let service = self.service.get().ok_or_else(|| loading().code("loading"))?;
-        if service.scheduler.is_running() { Ok(service) } else { Err(corewise_engine::Error::Stopped.into()) }
-    }
-}
-
-/// The model that is served.
-pub(crate) struct Service {
-    pub(crate) name: String,
-    pub(crate) created: u64,
-    pub(crate) scheduler: Scheduler,
-    pub(crate) tool_style: Option<&'static Style>,
-}
-
-impl Service {
-    pub(crate) fn new(name: String, scheduler: Scheduler) -> Self {
-        Self { name, created: unix_time(), tool_style: Style::detect(scheduler.model().tokenizer()), scheduler }
-    }
-
-    pub(crate) fn model(&self) -> &Model {
-        self.scheduler.model()
-    }
-
-    /// A request that names no model means this one.
-    pub(crate) fn check_name(&self, name: Option<&str>) -> Result<()> {
-        let Some(name) = name.filter(|name| !name.is_empty() && *name != self.name) else { return Ok(()) };
-        let message = format!("there is no model `{name:.200}`; this server has `{}`", self.name);
-        Err(Refusal::new(StatusCode::NOT_FOUND, message).param("model").code("model_not_found"))
+        let services = self.services.get().ok_or_else(|| loading().code("loading"))?;
+        let all_run = services.iter().all(|service| service.scheduler.is_running());
+        if all_run { Ok(services) } else { Err(corewise_engine::Error::Stopped.into()) }
     }
 }
 

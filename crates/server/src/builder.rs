@@ -2,10 +2,12 @@
 
 use std::fmt;
 use std::net::{TcpListener, ToSocketAddrs};
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::access::Access;
-use crate::{Error, Server};
+use crate::log::Logger;
+use crate::{Defaults, Error, Record, Server};
 
 /// The options of a [`Server`].
 #[derive(Clone)]
@@ -22,6 +24,8 @@ pub struct ServerBuilder {
     pub(crate) truncate: bool,
     pub(crate) source_lang: Option<String>,
     pub(crate) target_lang: Option<String>,
+    pub(crate) defaults: Defaults,
+    pub(crate) logger: Option<Logger>,
 }
 
 impl ServerBuilder {
@@ -48,6 +52,8 @@ impl ServerBuilder {
             truncate: false,
             source_lang: None,
             target_lang: None,
+            defaults: Defaults::default(),
+            logger: None,
         }
     }
 
@@ -113,8 +119,20 @@ impl ServerBuilder {
         Self { target_lang: Some(code.into()), ..self }
     }
 
+    /// How answers are sampled and ended, for requests that do not say.
+    pub fn defaults(self, defaults: Defaults) -> Self {
+        Self { defaults, ..self }
+    }
+
+    /// Is told of each request when it ends. `log` runs on the thread that serves all connections, so it must neither
+    /// block nor panic.
+    pub fn on_request(self, log: impl Fn(&Record) + Send + Sync + 'static) -> Self {
+        Self { logger: Some(Arc::new(log)), ..self }
+    }
+
     /// Starts to listen. Port 0 takes any free one.
     pub fn bind(self, address: impl ToSocketAddrs) -> Result<Server, Error> {
+        self.defaults.check().map_err(Error::Defaults)?;
         let listener = TcpListener::bind(address).map_err(Error::Listen)?;
         let access = Access::new(&self, listener.local_addr().map_err(Error::Listen)?.ip())?;
         Server::start(listener, self, access)

@@ -24,7 +24,16 @@ pub enum Error {
     /// The model's chat template does not parse, so every chat would fail.
     #[error(transparent)]
     Template(corewise_engine::Error),
-    /// [`Server::serve`](crate::Server::serve) was called twice.
-    #[error("the server has a model already; start another server for another model")]
+    /// One of the [`Defaults`](crate::Defaults) is out of range.
+    #[error(transparent)]
+    Defaults(corewise_engine::Error),
+    /// The server was given its models twice.
+    #[error("the server has its models already; give them all in one call of `serve_all`")]
     AlreadyServing,
+    /// [`Server::serve_all`](crate::Server::serve_all) was given nothing.
+    #[error("there is no model to serve; give at least one")]
+    NoModel,
+    /// No request could tell two models apart.
+    #[error("two models are named `{0}`; give each a name of its own")]
+    SameName(String),
 }

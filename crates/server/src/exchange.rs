@@ -5,21 +5,25 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use axum::extract::{FromRequest, Request};
 use axum::http::StatusCode;
-use corewise_engine::Model;
+use corewise_engine::{Model, Task};
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::access::Tenant;
-use crate::app::{App, Service};
+use crate::app::App;
 use crate::body::{Body, fields};
 use crate::connection::Connection;
+use crate::log::Entry;
 use crate::metrics::Counted;
 use crate::queue::Lane;
 use crate::refusal::{Refusal, Result};
+use crate::services::{Service, Suits};
 
 pub(crate) struct Exchange {
     pub(crate) app: Arc<App>,
-    service: Arc<Service>,
+    /// Which model a request means if it names none.
+    suits: Suits,
+    log: Entry,
     tenant: Option<Tenant>,
     body: Body,
 }
@@ -29,6 +33,8 @@ pub(crate) struct Context<'a> {
     pub(crate) app: &'a Arc<App>,
     pub(crate) service: &'a Arc<Service>,
     pub(crate) tenant: Option<&'a Tenant>,
+    /// Is to see every event of the request.
+    pub(crate) log: &'a Entry,
     cancelled: &'a AtomicBool,
 }
 
@@ -43,20 +49,27 @@ impl FromRequest<Arc<App>> for Exchange {
     async fn from_request(request: Request, app: &Arc<App>) -> Result<Self> {
         let (mut head, body) = request.into_parts();
         let body = Body::read(app, body).await?;
-        let service = app.service()?.clone();
+        let capacities = app.services()?.iter().map(|service| service.scheduler.capacity());
         // The other connections are for `/health`, and for telling clients to wait.
-        let places = service.scheduler.capacity().min(app.max_connections * 3 / 4);
+        let places = capacities.fold(0, usize::saturating_add).min(app.max_connections * 3 / 4);
         let mut place = Counted::new(&app.metrics.requests, 0);
         if !place.add_within(1, places) {
             return Err(Refusal::busy(format_args!("the queue is full, with {places} requests in hand")));
         }
         head.extensions.get::<Arc<Connection>>().expect("every request has its connection").admit(place);
-        Ok(Self { app: app.clone(), service, tenant: head.extensions.remove(), body })
+        let log = head.extensions.remove().expect("every request has its entry in the log");
+        let suits = |model: &Model| Task::of(model.kind()) == Task::Generate;
+        Ok(Self { app: app.clone(), suits, log, tenant: head.extensions.remove(), body })
     }
 }
 
 impl Exchange {
-    /// Gives `work` the body, which is a JSON object that names no other model, on a thread where it may take its time.
+    /// For a route that wants another model than one that generates text.
+    pub(crate) fn wanting(self, suits: Suits) -> Self {
+        Self { suits, ..self }
+    }
+
+    /// Gives `work` the body, which is a JSON object, and the model that it names, on a thread where it may take its time.
     pub(crate) async fn prepare<T: Send + 'static>(
         self,
         work: impl FnOnce(&Context, &Value) -> Result<T> + Send + 'static,
@@ -80,12 +93,14 @@ impl Exchange {
         let first = move |cancelled: &AtomicBool| {
             let mut exchange = self;
             let object = exchange.body.parse()?;
-            exchange.service.check_name(fields::<Named>(&object)?.model.as_deref())?;
-            let read = read(&exchange.context(cancelled), &object)?;
+            let name = fields::<Named>(&object)?.model;
+            let service = exchange.app.services()?.find(name.as_deref(), exchange.suits)?.clone();
+            exchange.log.set_model(&service.name);
+            let read = read(&exchange.context(&service, cancelled), &object)?;
             drop(object);
             let defers = lane == Lane::Light && is_costly(&read);
             let rest = move |cancelled: &AtomicBool| {
-                let cx = exchange.context(cancelled);
+                let cx = exchange.context(&service, cancelled);
                 cx.check_cancelled()?;
                 finish(&cx, read)
             };
@@ -97,8 +112,8 @@ impl Exchange {
         }
     }
 
-    fn context<'a>(&'a self, cancelled: &'a AtomicBool) -> Context<'a> {
-        Context { app: &self.app, service: &self.service, tenant: self.tenant.as_ref(), cancelled }
+    fn context<'a>(&'a self, service: &'a Arc<Service>, cancelled: &'a AtomicBool) -> Context<'a> {
+        Context { app: &self.app, service, tenant: self.tenant.as_ref(), log: &self.log, cancelled }
     }
 }
 

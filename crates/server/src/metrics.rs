@@ -3,6 +3,7 @@
 use axum::http::StatusCode;
 use corewise_engine::{Stats, Streaming};
 use prometheus::core::Collector;
+use prometheus::proto::MetricFamily;
 use prometheus::{Gauge, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, Opts, Registry, TextEncoder};
 
 /// The buckets' upper bounds, in seconds.
@@ -54,37 +55,54 @@ impl Metrics {
         self.responses.with_label_values(&[status.as_str()]).inc();
     }
 
-    pub(crate) fn render(&self, stats: &Stats) -> String {
-        let gauges = [
-            ("sequences_running", "Sequences that take part in steps.", stats.running as u64),
-            ("sequences_waiting", "Sequences in the queue.", stats.waiting as u64),
-            ("kv_pages_limit", "The most pages that the KV cache may have.", stats.page_limit as u64),
-            ("kv_pages_in_use", "Pages that a sequence or the prefix cache holds.", stats.pages_in_use as u64),
-            ("kv_pages_cached", "Pages that the prefix cache holds.", stats.cached_pages as u64),
-            ("disk_cache_bytes", "The size of the disk cache.", stats.disk_bytes),
-        ];
-        let counters = [
-            ("steps_total", "Steps of the model.", stats.steps),
-            ("step_tokens_total", "Tokens computed in steps.", stats.step_tokens),
-            ("prompt_tokens_total", "Tokens in prompts.", stats.prompt_tokens),
-            ("cached_tokens_total", "Prompt tokens that the prefix cache supplied.", stats.cached_tokens),
-            ("disk_tokens_total", "Tokens whose pages were read from disk.", stats.disk_tokens),
-            ("generated_tokens_total", "Tokens generated.", stats.answer_tokens),
-            ("drafted_tokens_total", "Tokens that speculation guessed.", stats.drafted_tokens),
-            ("accepted_tokens_total", "Guesses that were right.", stats.accepted_tokens),
-            ("preemptions_total", "Times that a sequence gave up its pages.", stats.preemptions),
-            ("cancellations_total", "Sequences dropped unfinished.", stats.cancellations),
-        ];
-        let scheduler = Registry::new();
-        for (name, help, value) in gauges {
-            gauge(&scheduler, name, help).set(value.try_into().unwrap_or(i64::MAX));
+    /// `models` has each one's name and figures. If there are several, their metrics have the label `model`.
+    pub(crate) fn render(&self, models: &[(&str, Stats)]) -> String {
+        let loading = [("", Stats::default())];
+        let mut families: Vec<MetricFamily> = Vec::new();
+        for (name, stats) in if models.is_empty() { &loading } else { models } {
+            let labels = (models.len() > 1).then(|| [("model".to_owned(), (*name).to_owned())].into());
+            let registry = Registry::new_custom(None, labels).expect(WELL_NAMED);
+            add_scheduler(&registry, stats);
+            for mut family in registry.gather() {
+                match families.iter_mut().find(|known| known.name() == family.name()) {
+                    Some(known) => known.mut_metric().extend(family.take_metric()),
+                    None => families.push(family),
+                }
+            }
         }
-        for (name, help, value) in counters {
-            counter(&scheduler, name, help).inc_by(value);
-        }
-        stats.streaming.iter().for_each(|streaming| add_streaming(&scheduler, streaming));
-        TextEncoder::new().encode_to_string(&[scheduler.gather(), self.registry.gather()].concat()).expect(WELL_NAMED)
+        families.extend(self.registry.gather());
+        TextEncoder::new().encode_to_string(&families).expect(WELL_NAMED)
     }
+}
+
+fn add_scheduler(registry: &Registry, stats: &Stats) {
+    let gauges = [
+        ("sequences_running", "Sequences that take part in steps.", stats.running as u64),
+        ("sequences_waiting", "Sequences in the queue.", stats.waiting as u64),
+        ("kv_pages_limit", "The most pages that the KV cache may have.", stats.page_limit as u64),
+        ("kv_pages_in_use", "Pages that a sequence or the prefix cache holds.", stats.pages_in_use as u64),
+        ("kv_pages_cached", "Pages that the prefix cache holds.", stats.cached_pages as u64),
+        ("disk_cache_bytes", "The size of the disk cache.", stats.disk_bytes),
+    ];
+    let counters = [
+        ("steps_total", "Steps of the model.", stats.steps),
+        ("step_tokens_total", "Tokens computed in steps.", stats.step_tokens),
+        ("prompt_tokens_total", "Tokens in prompts.", stats.prompt_tokens),
+        ("cached_tokens_total", "Prompt tokens that the prefix cache supplied.", stats.cached_tokens),
+        ("disk_tokens_total", "Tokens whose pages were read from disk.", stats.disk_tokens),
+        ("generated_tokens_total", "Tokens generated.", stats.answer_tokens),
+        ("drafted_tokens_total", "Tokens that speculation guessed.", stats.drafted_tokens),
+        ("accepted_tokens_total", "Guesses that were right.", stats.accepted_tokens),
+        ("preemptions_total", "Times that a sequence gave up its pages.", stats.preemptions),
+        ("cancellations_total", "Sequences dropped unfinished.", stats.cancellations),
+    ];
+    for (name, help, value) in gauges {
+        gauge(registry, name, help).set(value.try_into().unwrap_or(i64::MAX));
+    }
+    for (name, help, value) in counters {
+        counter(registry, name, help).inc_by(value);
+    }
+    stats.streaming.iter().for_each(|streaming| add_streaming(registry, streaming));
 }
 
 fn add_streaming(registry: &Registry, streaming: &Streaming) {

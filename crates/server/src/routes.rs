@@ -12,9 +12,10 @@ use axum::{Json, Router};
 use corewise_engine::Task;
 use serde_json::{Value, json};
 
-use crate::app::{App, Service};
+use crate::app::App;
 use crate::exchange::{Context, Exchange};
 use crate::refusal::{Refusal, Result};
+use crate::services::Service;
 use crate::{encode, reply, request};
 
 type Shared = State<Arc<App>>;
@@ -23,10 +24,10 @@ pub(crate) fn router(app: Arc<App>) -> Router {
     let routes = Router::new()
         .route("/v1/chat/completions", post(|exchange| reply::answer(exchange, request::chat)))
         .route("/v1/completions", post(|exchange| reply::answer(exchange, request::completion)))
-        .route("/v1/embeddings", post(|exchange| encode::answer(exchange, encode::embeddings)))
-        .route("/v1/rerank", post(|exchange| encode::answer(exchange, encode::rerank)))
-        .route("/rerank", post(|exchange| encode::answer(exchange, encode::rerank)))
-        .route("/classify", post(|exchange| encode::answer(exchange, encode::classify)))
+        .route("/v1/embeddings", post(|exchange| encode::answer(exchange, encode::EMBEDDINGS)))
+        .route("/v1/rerank", post(|exchange| encode::answer(exchange, encode::RERANK)))
+        .route("/rerank", post(|exchange| encode::answer(exchange, encode::RERANK)))
+        .route("/classify", post(|exchange| encode::answer(exchange, encode::CLASSIFY)))
         .route("/v1/models", get(models))
         .route("/v1/models/{*id}", get(model))
         .route("/tokenize", post(tokenize))
@@ -77,13 +78,13 @@ fn describe(service: &Service) -> Value {
 }
 
 async fn models(State(app): Shared) -> Result<Json<Value>> {
-    Ok(Json(json!({"object": "list", "data": [describe(app.service()?)]})))
+    let data: Value = app.services()?.iter().map(|service| describe(service)).collect();
+    Ok(Json(json!({"object": "list", "data": data})))
 }
 
 async fn model(State(app): Shared, id: std::result::Result<Path<String>, PathRejection>) -> Result<Json<Value>> {
-    let service = app.service()?;
-    service.check_name(Some(&id.map_err(|rejection| Refusal::invalid("model", rejection))?))?;
-    Ok(Json(describe(service)))
+    let id = id.map_err(|rejection| Refusal::invalid("model", rejection))?;
+    Ok(Json(describe(app.services()?.find(Some(&id), |_| true)?)))
 }
 
 /// vllm-router keys its affinity on these tokens.
@@ -95,9 +96,9 @@ async fn tokenize(exchange: Exchange) -> Result<Response> {
     exchange.prepare(tokenize).await
 }
 
-/// sglang-router registers a replica from these fields.
+/// sglang-router registers a replica from these fields. They are those of the first model that generates text.
 async fn info(State(app): Shared) -> Result<Json<Value>> {
-    let service = app.service()?;
+    let service = app.services()?.find(None, |model| Task::of(model.kind()) == Task::Generate)?;
     Ok(Json(json!({
         "served_model_name": service.name,
         "model_path": service.name,
@@ -108,10 +109,11 @@ async fn info(State(app): Shared) -> Result<Json<Value>> {
 }
 
 async fn health(State(app): Shared) -> Result<Json<Value>> {
-    app.service().map(|_| Json(json!({"status": "ok"})))
+    app.services().map(|_| Json(json!({"status": "ok"})))
 }
 
 async fn metrics(State(app): Shared) -> impl IntoResponse {
-    let stats = app.service.get().map(|service| service.scheduler.stats()).unwrap_or_default();
+    let services = app.services.get().into_iter().flat_map(|services| services.iter());
+    let stats: Vec<_> = services.map(|service| (service.name.as_str(), service.scheduler.stats())).collect();
     ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], app.metrics.render(&stats))
 }

@@ -10,13 +10,14 @@ use corewise_engine::{Kind, Scheduler};
 use tokio::sync::oneshot;
 
 use crate::access::Access;
-use crate::app::{App, Service};
+use crate::app::App;
+use crate::services::{Service, Services};
 use crate::{Error, ServerBuilder, connection, queue, routes};
 
 /// The connections that the system holds until they are accepted. One more would have to try again a second later.
 const BACKLOG: i32 = 4096;
 
-/// An HTTP server for one model. Dropping it closes its connections at once.
+/// An HTTP server for one model or several. Dropping it closes its connections at once.
 pub struct Server {
     address: SocketAddr,
     app: Arc<App>,
@@ -61,10 +62,22 @@ impl Server {
     ///
     /// A chat template that does not parse is an error here, and not in every chat.
     pub fn serve(&self, name: impl Into<String>, scheduler: Scheduler) -> Result<(), Error> {
-        if scheduler.model().kind() == Kind::Decoder {
-            scheduler.model().tokenizer().check_chat_template().map_err(|error| Error::Template(error.into()))?;
+        self.serve_all([(name.into(), scheduler)])
+    }
+
+    /// The same for several models, each with its name. Load them [beside](corewise_engine::ModelBuilder::beside) each
+    /// other, and start each scheduler [among](corewise_engine::SchedulerBuilder::among) them.
+    ///
+    /// A request may leave the owner out of `owner/repo`. One that names no model gets the first that suits its route.
+    pub fn serve_all(&self, models: impl IntoIterator<Item = (String, Scheduler)>) -> Result<(), Error> {
+        let mut services = Vec::new();
+        for (name, scheduler) in models {
+            if scheduler.model().kind() == Kind::Decoder {
+                scheduler.model().tokenizer().check_chat_template().map_err(|error| Error::Template(error.into()))?;
+            }
+            services.push(Service::new(name, scheduler));
         }
-        self.app.service.set(Arc::new(Service::new(name.into(), scheduler))).map_err(|_| Error::AlreadyServing)
+        self.app.services.set(Services::new(services)?).map_err(|_| Error::AlreadyServing)
     }
 
     /// Refuses new connections, closes the idle ones, and gives the requests in hand up to `patience` to finish. Tells

@@ -31,6 +31,7 @@ use tokio::task::{self, AbortHandle, JoinSet};
 use tokio::time::{self, Instant};
 
 use crate::app::App;
+use crate::log::Pending;
 use crate::metrics::Counted;
 
 const MAX_CONNECTIONS: usize = 4096;
@@ -147,12 +148,14 @@ async fn run(
     let service = service_fn(move |mut request: Request<_>| {
         connection.enter(Phase::Receiving);
         request.extensions_mut().insert(connection.clone());
+        let record = Pending::begin(&mut request, app.options.logger.clone());
         let (response, sending) = (router.call(request), Sending(connection.clone()));
         async move {
             let response = response.await?;
             sending.0.enter(Phase::Answering);
-            // The body keeps `sending` for as long as it has more to give.
-            Ok::<_, Infallible>(response.map(|body| body.map_err(move |error| (&sending, error).1)))
+            record.set_status(response.status());
+            // The body keeps `sending` and `record` for as long as it has more to give.
+            Ok::<_, Infallible>(response.map(|body| body.map_err(move |error| (&sending, &record, error).2)))
         }
     });
     let mut http = http1::Builder::new();

@@ -5,7 +5,7 @@ mod length;
 use axum::Json;
 use axum::response::{IntoResponse, Response};
 use base64::Engine as _;
-use corewise_engine::{Error, Event, Input, Kind, Output, Passage, Task};
+use corewise_engine::{Error, Event, Input, Kind, Model, Output, Passage, Task};
 pub(crate) use length::Length;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -15,6 +15,7 @@ use crate::body::fields;
 use crate::exchange::{Context, Exchange};
 use crate::refusal::{Refusal, Result, require};
 use crate::request::refuse_for_encoders;
+use crate::services::Suits;
 
 /// OpenAI's limit on the texts of one request.
 const MAX_INPUTS: usize = 2048;
@@ -22,6 +23,16 @@ const MAX_INPUTS: usize = 2048;
 /// Makes the response's own fields from each passage's output.
 type Shape = Box<dyn FnOnce(Vec<Output>) -> Value + Send>;
 type Job = (Vec<Passage>, Shape);
+
+/// Which models a route is for, and how it reads a request.
+pub(crate) struct Route {
+    suits: Suits,
+    read: fn(&Context, &Value) -> Result<Job>,
+}
+
+pub(crate) const EMBEDDINGS: Route = Route { suits: |model| model.kind() == Kind::Embedder, read: embeddings };
+pub(crate) const CLASSIFY: Route = Route { suits: |model| Task::of(model.kind()) == Task::Classify, read: classify };
+pub(crate) const RERANK: Route = Route { suits: is_reranker, read: rerank };
 
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "expected a string, a list of token ids, or a list of either")]
@@ -72,14 +83,19 @@ enum Document {
 }
 
 /// Runs the passages that `read` finds in the body. If the client leaves, the ticket is dropped with this future.
-pub(crate) async fn answer(exchange: Exchange, read: fn(&Context, &Value) -> Result<Job>) -> Result<Response> {
+pub(crate) async fn answer(exchange: Exchange, Route { suits, read }: Route) -> Result<Response> {
+    let exchange = exchange.wanting(suits);
     let app = exchange.app.clone();
     let (sender, mut events) = mpsc::unbounded_channel();
     let start = move |cx: &Context, object: &Value| {
         refuse_for_encoders(object)?;
         let (passages, shape) = read(cx, object)?;
         let (count, truncated) = (passages.len(), passages.iter().filter(|passage| passage.dropped() > 0).count());
-        let ticket = cx.service.scheduler.encode_with(passages, move |event| _ = sender.send(event))?;
+        let log = cx.log.clone();
+        let ticket = cx.service.scheduler.encode_with(passages, move |event| {
+            log.observe(&event);
+            _ = sender.send(event);
+        })?;
         Ok((ticket, count, truncated, shape, cx.service.name.clone()))
     };
     let (_ticket, count, truncated, shape, name) = exchange.prepare(start).await?;
@@ -108,7 +124,7 @@ pub(crate) async fn answer(exchange: Exchange, read: fn(&Context, &Value) -> Res
     app.queue.write(write).await
 }
 
-pub(crate) fn embeddings(cx: &Context, object: &Value) -> Result<Job> {
+fn embeddings(cx: &Context, object: &Value) -> Result<Job> {
     let model = cx.model();
     Task::Embed.check(model.kind())?;
     let texts: Texts = fields(object)?;
@@ -135,7 +151,7 @@ pub(crate) fn embeddings(cx: &Context, object: &Value) -> Result<Job> {
     Ok((texts.passages(cx, Length::read(cx, object)?)?, list(entry)))
 }
 
-pub(crate) fn classify(cx: &Context, object: &Value) -> Result<Job> {
+fn classify(cx: &Context, object: &Value) -> Result<Job> {
     let model = cx.model();
     Task::Classify.check(model.kind())?;
     let entry = |(index, output): (usize, Output)| match output {
@@ -151,12 +167,15 @@ pub(crate) fn classify(cx: &Context, object: &Value) -> Result<Job> {
     Ok((fields::<Texts>(object)?.passages(cx, Length::read(cx, object)?)?, list(entry)))
 }
 
-pub(crate) fn rerank(cx: &Context, object: &Value) -> Result<Job> {
+fn is_reranker(model: &Model) -> bool {
+    model.kind() == Kind::SequenceClassifier && model.labels().len() == 1
+}
+
+fn rerank(cx: &Context, object: &Value) -> Result<Job> {
     let model = cx.model();
     Task::Classify.check(model.kind())?;
-    let is_cross_encoder = model.kind() == Kind::SequenceClassifier && model.labels().len() == 1;
     require(
-        is_cross_encoder,
+        is_reranker(model),
         "model",
         "reranking needs a cross-encoder with one label; for this model, use /classify",
     )?;

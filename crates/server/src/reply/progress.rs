@@ -63,8 +63,11 @@ impl Progress {
             if let Some(top) = job.logprobs.filter(|_| job.scores_prompts) {
                 request = request.score_prompt(top);
             }
-            let sender = sender.clone();
-            let sink = move |event| _ = sender.send((index, Instant::now(), event));
+            let (sender, log) = (sender.clone(), cx.log.clone());
+            let sink = move |event| {
+                log.observe(&event);
+                _ = sender.send((index, Instant::now(), event));
+            };
             tickets.push(cx.service.scheduler.submit_with(request, sink)?);
             openings.push(Opening { characters: echo.text.chars().count(), echo, scores: Arc::default() });
         }

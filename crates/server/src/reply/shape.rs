@@ -8,9 +8,10 @@ use serde_json::{Value, json};
 
 use super::delta::{Delta, Ending};
 use super::logprobs::Scores;
-use crate::app::{Service, unique_id, unix_time};
+use crate::app::{unique_id, unix_time};
 use crate::parse::Parts;
 use crate::request::{Endpoint, Job};
+use crate::services::Service;
 
 /// What all the pieces of one response have in common.
 pub(super) struct Shape {

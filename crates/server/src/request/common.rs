@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde_json::Number;
 
 use super::{Endpoint, Job};
+use crate::Defaults;
 use crate::exchange::Context;
 use crate::refusal::{Refusal, Result, require};
 
@@ -78,7 +79,9 @@ impl Common {
         let salt_fits = self.cache_salt.as_ref().is_none_or(|salt| (1..=MAX_SALT_BYTES).contains(&salt.len()));
         require(salt_fits, "cache_salt", format_args!("give a secret of 1 to {MAX_SALT_BYTES} bytes"))?;
 
-        let options = self.stopping(self.sampling(model)?, model, endpoint)?.speculate(cx.app.options.speculate);
+        let defaults = &cx.app.options.defaults;
+        let options = self.stopping(self.sampling(model, defaults)?, model, defaults, endpoint)?;
+        let options = options.speculate(cx.app.options.speculate);
         let options = self.num_beams.into_iter().fold(options, Options::beams);
         let options = self.length_penalty.into_iter().fold(options, Options::length_penalty);
         let options = within(top.0, top.1, 0..=MAX_TOP_LOGPROBS)?.into_iter().fold(options, Options::logprobs);
@@ -101,14 +104,16 @@ impl Common {
         })
     }
 
-    fn sampling(&self, model: &Model) -> Result<Options> {
-        let defaults = model.sampling_defaults();
+    fn sampling(&self, model: &Model, server: &Defaults) -> Result<Options> {
+        let defaults = server.sampling_for(model);
         // Nobody wants a translation at random.
         let temperature = defaults.temperature.unwrap_or(if model.kind() == Kind::EncoderDecoder { 0.0 } else { 1.0 });
         let top_k = count("top_k", self.top_k, "0 and -1 keep every token")?.map(|top_k| top_k.unwrap_or(0));
         let repetition = self.repetition_penalty.or(self.repeat_penalty).or(defaults.repetition_penalty).unwrap_or(1.0);
-        let frequency = within("frequency_penalty", self.frequency_penalty, -2.0..=2.0)?.unwrap_or(0.0);
-        let presence = within("presence_penalty", self.presence_penalty, -2.0..=2.0)?.unwrap_or(0.0);
+        let frequency = within("frequency_penalty", self.frequency_penalty, -2.0..=2.0)?;
+        let presence = within("presence_penalty", self.presence_penalty, -2.0..=2.0)?;
+        let frequency = frequency.or(server.frequency_penalty).unwrap_or(0.0);
+        let presence = presence.or(server.presence_penalty).unwrap_or(0.0);
         let window_is_moot =
             self.repeat_last_n.is_none_or(|n| n == -1) || (repetition, frequency, presence) == (1.0, 0.0, 0.0);
         require(window_is_moot, "repeat_last_n", "the penalties look at all tokens; give -1, or leave it out")?;
@@ -132,7 +137,7 @@ impl Common {
         Ok(options)
     }
 
-    fn stopping(&self, options: Options, model: &Model, endpoint: Endpoint) -> Result<Options> {
+    fn stopping(&self, options: Options, model: &Model, server: &Defaults, endpoint: Endpoint) -> Result<Options> {
         let stops = match &self.stop {
             None => &[][..],
             Some(Stop::One(stop)) => std::slice::from_ref(stop),
@@ -146,6 +151,7 @@ impl Common {
 
         let is_chat = endpoint == Endpoint::Chat;
         let default = if is_chat || model.kind() == Kind::EncoderDecoder { usize::MAX } else { COMPLETION_TOKENS };
+        let default = server.max_tokens.unwrap_or(default);
         let limits = [
             ("max_completion_tokens", self.max_completion_tokens),
             ("n_predict", self.n_predict),

@@ -7,10 +7,10 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
 
-use crate::app::Service;
 use crate::json;
 use crate::parse::Thought;
 use crate::refusal::{Refusal, Result, require};
+use crate::services::Service;
 
 const NO_IMAGES: &str = "images are not supported; send only text";
 
