@@ -66,6 +66,18 @@ pub enum Error {
     /// A task called `run` on its own executor, which would wait for itself.
     #[error("a task cannot start a run on its own executor; add that work to the graph instead")]
     NestedRun,
+    /// A run that lends out items was not given one for each task and join.
+    #[error("`items` has {given} elements, but the graph has {needed} tasks and joins; give one for each")]
+    #[non_exhaustive]
+    Items {
+        /// How many there were.
+        given: usize,
+        /// How many the graph needs.
+        needed: usize,
+    },
+    /// A loop was asked for chunks of no elements.
+    #[error("`chunk_len` is 0, but must be at least 1")]
+    EmptyChunks,
     /// The folder that should hold `sys` and `proc` cannot be read.
     #[error("cannot read {}: {source}; name a folder that holds a copy of /sys and /proc", .path.display())]
     #[non_exhaustive]

@@ -24,6 +24,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
+//! [`Executor::run_mut`] lends each task its own `&mut`, and a [`Loop`] needs no graph.
+//!
 //! [`Topology`] and [`WorkerTimes`] implement `Serialize`, so version 1 of `serde` is part of this API.
 
 #![allow(unexpected_cfgs, reason = "`--cfg loom` selects the model checker")]
@@ -49,7 +51,7 @@ pub use error::{Error, FileError, GraphError, Warning};
 pub use graph::{TaskGraph, TaskGraphBuilder, TaskId};
 pub use pattern::Pattern;
 pub use policy::Policy;
-pub use pool::{Executor, ExecutorBuilder, Job, Resumer, Suspender};
+pub use pool::{Executor, ExecutorBuilder, Job, Loop, Resumer, Suspender, Task};
 pub use topology::{CoreKind, Cpu, Distance, Node, NodeId, Topology, TopologyBuilder};
 pub use trace::{TaskSpan, Trace, WorkerTimes};
 

@@ -15,7 +15,7 @@ use std::{cell::Cell, fmt, ptr};
 
 /// A [`TaskGraph`] prepared for one [`Executor`](crate::Executor), with all the memory that running it needs.
 pub struct Job {
-    graph: Arc<TaskGraph>,
+    pub(super) graph: Arc<TaskGraph>,
     policy: String,
     /// How the policy failed while the job was prepared, which fails each of its runs.
     fault: Option<String>,

@@ -6,6 +6,7 @@ mod builder;
 mod caller;
 mod executor;
 mod job;
+mod lend;
 mod metrics;
 #[cfg(all(test, loom))]
 mod model;
@@ -16,5 +17,6 @@ mod worker;
 pub use builder::ExecutorBuilder;
 pub use executor::Executor;
 pub use job::Job;
+pub use lend::{Loop, Task};
 pub use suspend::{Resumer, Suspender};
 pub(crate) use worker::{BURST_NS, PREFETCH_BYTES, SPIN_NS};

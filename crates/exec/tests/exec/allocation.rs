@@ -71,7 +71,10 @@ fn warm_runs_allocate_nothing() {
             executor.run(&mut jobs[1], &watch).unwrap();
             watched.load(Relaxed) >= executor.threads()
         });
+        let (mut parallel, mut items) = (executor.prepare_loop(), vec![0; 500]);
         let count = allocations_in(|| {
+            executor.run_mut(&mut jobs[0], &mut items, &|_, item| *item += 1).unwrap();
+            executor.for_each_mut(&mut parallel, &mut items, &|_, item, _| *item += 1).unwrap();
             for round in 0..12 {
                 jobs.iter_mut().for_each(|job| executor.run(job, &watch).unwrap());
                 // Long enough, some of the time, for workers to park and for homes to move.

@@ -4,6 +4,7 @@ mod allocation;
 mod executor;
 mod files;
 mod graph;
+mod lending;
 #[cfg(target_os = "linux")]
 mod linux;
 mod many_cores;
