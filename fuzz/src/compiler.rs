@@ -2,6 +2,8 @@
 
 #[path = "../../crates/runtime/src/tests/checks.rs"]
 mod checks;
+#[path = "../../crates/runtime/src/tests/custom_ops.rs"]
+mod custom_ops;
 #[path = "../../crates/runtime/src/tests/interpreter.rs"]
 mod interpreter;
 #[path = "../../crates/runtime/src/tests/random_graph.rs"]

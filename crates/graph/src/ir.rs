@@ -76,6 +76,16 @@ impl WeightInfo {
     }
 }
 
+/// Rows of floats that each sequence of a step supplies.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Input {
+    /// The name under which they are given.
+    pub name: String,
+    /// The floats for each token.
+    pub width: usize,
+}
+
 /// The keys and values that one attention layer keeps for each token.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -199,7 +209,9 @@ pub struct Graph {
     pub(crate) kv_windows: Vec<Option<usize>>,
     pub(crate) recurrent_layers: Vec<RecurrentLayer>,
     pub(crate) context_layers: Vec<KvLayer>,
+    pub(crate) inputs: Vec<Input>,
     pub(crate) output: Value,
+    pub(crate) named_outputs: Vec<(String, Value)>,
 }
 
 impl Graph {
@@ -243,9 +255,24 @@ impl Graph {
         &self.context_layers
     }
 
+    /// The floats that it takes.
+    pub fn inputs(&self) -> &[Input] {
+        &self.inputs
+    }
+
     /// The value that a step returns.
     pub fn output(&self) -> Value {
         self.output
+    }
+
+    /// The values that can be read by name after a step.
+    pub fn named_outputs(&self) -> &[(String, Value)] {
+        &self.named_outputs
+    }
+
+    /// Every value that outlives a step: the [output](Self::output), then the [named ones](Self::named_outputs).
+    pub fn outputs(&self) -> impl Iterator<Item = Value> {
+        [self.output].into_iter().chain(self.named_outputs.iter().map(|&(_, value)| value))
     }
 
     /// For each node, the nodes that read it.
@@ -267,11 +294,15 @@ impl fmt::Display for Graph {
             for input in &node.inputs {
                 write!(f, " %{}", input.0)?;
             }
+            if let Op::Input(input) = node.op {
+                write!(f, " {}", self.inputs[input].name)?;
+            }
             for &weight in node.op.weights() {
                 write!(f, " {} ({})", self.weight(weight).name, self.weight(weight).dtype)?;
             }
             writeln!(f, " : [{}, {}] {:?}", node.rows, node.width, node.element)?;
         }
+        self.named_outputs.iter().try_for_each(|(name, value)| writeln!(f, "output {name} = %{}", value.0))?;
         writeln!(f, "return %{}", self.output.0)
     }
 }

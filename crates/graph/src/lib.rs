@@ -8,16 +8,18 @@
 mod approximate;
 mod builder;
 mod compile;
+mod custom;
 mod error;
 mod ir;
 mod op;
 mod plan;
 
 pub use approximate::Approximations;
-pub use builder::{Attention, DeltaRule, GraphBuilder, Kv, MAX_ACTIVE_EXPERTS, MAX_TAPS, Routing};
+pub use builder::{Attention, DeltaRule, GraphBuilder, Kv, MAX_ACTIVE_EXPERTS, MAX_INPUTS, MAX_TAPS, Routing};
 pub use compile::{Options, Target, compile};
-pub use corewise_kernels::{Activation, DType, Mask, RelativeBias, RopePairs};
+pub use corewise_kernels::{Activation, DType, Mask, RelativeBias, RopePairs, Rows, RowsMut};
+pub use custom::{CustomNode, CustomOp, Footprint, Operands, Reads, TileOp};
 pub use error::Error;
-pub use ir::{Graph, KvLayer, Layout, Node, Pairs, RecurrentLayer, RowSet, Value, Weight, WeightInfo};
-pub use op::{AttentionOp, CustomOp, HeadOrder, KvSource, Lookup, Op, Scoring};
+pub use ir::{Graph, Input, KvLayer, Layout, Node, Pairs, RecurrentLayer, RowSet, Value, Weight, WeightInfo};
+pub use op::{AttentionOp, HeadOrder, KvSource, Lookup, Op, Scoring};
 pub use plan::{Access, Buffer, Instruction, Location, Operand, Pass, Plan, Stage, TaskNode, Tile, Work};

@@ -3,12 +3,11 @@
 //! The enums here are exhaustive, so that the compiler's table of properties and a runtime's choice of kernels do not
 //! compile until they cover a new op.
 
-use std::fmt;
 use std::sync::Arc;
 
 use corewise_kernels::{Activation, ActivationType, AttentionSpec, KvHalf, NormKind, RopePairs};
 
-use crate::Weight;
+use crate::{CustomNode, Weight};
 
 /// Which of a sequence's caches attention reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,15 +64,6 @@ pub enum Scoring {
     },
 }
 
-/// An op supplied from outside. It maps each row on its own, so it is tiled over rows and fused like any other.
-pub trait CustomOp: fmt::Debug + Send + Sync {
-    /// Its name in plans and errors.
-    fn name(&self) -> &str;
-
-    /// Fills one row of the result from the same row of the input.
-    fn apply(&self, input: &[f32], output: &mut [f32]);
-}
-
 /// The parameters of an attention node.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -93,6 +83,8 @@ pub struct AttentionOp {
 pub enum Op {
     /// A row of a table for each token.
     Embed(Weight, Lookup),
+    /// The floats that the sequences supply, by their place in [`Graph::inputs`](crate::Graph::inputs).
+    Input(usize),
     /// Normalises each run of `len` features.
     #[non_exhaustive]
     Norm {
@@ -182,7 +174,7 @@ pub enum Op {
     /// The rows of the tokens whose output was asked for.
     Gather,
     /// An op supplied from outside.
-    Custom(Arc<dyn CustomOp>),
+    Custom(CustomNode),
     /// Rounds activations for an integer matmul. Only the compiler emits it.
     Quantize(ActivationType),
     /// Attention that leaves each split's result unmerged. Only the compiler emits it.
@@ -204,6 +196,7 @@ impl Op {
             | Op::ExpertScale(weight)
             | Op::Convolve { filter: weight, .. } => std::slice::from_ref(weight),
             Op::Norm { gain, .. } => gain.as_slice(),
+            Op::Custom(custom) => &custom.weights,
             Op::Route(Scoring::Sigmoid { bias, .. }) => bias.as_slice(),
             Op::Attention(op) | Op::AttentionSplits(op) => op.sinks.as_slice(),
             Op::Route(Scoring::Softmax | Scoring::TopSoftmax)
@@ -221,7 +214,7 @@ impl Op {
             | Op::DeltaRule { .. }
             | Op::CacheWrite(..)
             | Op::Gather
-            | Op::Custom(_)
+            | Op::Input(_)
             | Op::Quantize(_)
             | Op::AttentionMerge(_) => &[],
         }
@@ -231,6 +224,7 @@ impl Op {
     pub fn name(&self) -> &str {
         match self {
             Op::Embed(..) => "embed",
+            Op::Input(_) => "input",
             Op::Norm { .. } => "norm",
             Op::Matmul(_) => "matmul",
             Op::AddBias(_) | Op::ExpertBias(_) => "bias",
@@ -251,7 +245,7 @@ impl Op {
             Op::ExpertMatmul(_) => "experts",
             Op::Combine => "combine",
             Op::Gather => "gather",
-            Op::Custom(op) => op.name(),
+            Op::Custom(custom) => custom.op.name(),
             Op::Quantize(_) => "quantize",
         }
     }

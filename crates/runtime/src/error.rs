@@ -54,6 +54,40 @@ pub enum Error {
         /// The table's rows.
         vocabulary: usize,
     },
+    /// A sequence's floats are not those that the graph takes.
+    #[error("input `{name}` of sequence {sequence}: {problem}")]
+    #[non_exhaustive]
+    Input {
+        /// The sequence, by its place in the step.
+        sequence: usize,
+        /// The input.
+        name: String,
+        /// What is wrong.
+        problem: String,
+    },
+    /// The input of this name is not finite, in a step that was [checked](crate::Runtime::set_checking).
+    #[error("input `{0}` holds a NaN or an infinity")]
+    NonFiniteInput(String),
+    /// An output cannot be read.
+    #[error("output `{name}`: {problem}")]
+    #[non_exhaustive]
+    Output {
+        /// The name that was asked for.
+        name: String,
+        /// What is wrong.
+        problem: String,
+    },
+    /// A custom op panicked, as one does that reaches outside its footprint.
+    #[error("the custom op {op}{} panicked: {message}", place(layer, None))]
+    #[non_exhaustive]
+    CustomOp {
+        /// The part of the model, if the graph names it.
+        layer: String,
+        /// The op's name.
+        op: String,
+        /// What it said.
+        message: String,
+    },
     /// A sequence would outgrow the table of position embeddings.
     #[error("{tokens} tokens are more than the model's {positions} positions")]
     #[non_exhaustive]

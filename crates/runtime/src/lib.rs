@@ -2,10 +2,12 @@
 //!
 //! [`Weights::load`] repacks a graph's tensors once, for any number of runtimes. A [`Runtime`] then runs steps, each
 //! over the next tokens of any number of [`Sequence`]s, whose state lives in [`KvCache`]s from one [`KvPool`].
+//! A sequence may bring rows of floats beside its tokens or in their place, and needs no cache if it takes one step.
 //! A step allocates nothing and compiles nothing once a step of its size has run. Weights that do not fit in memory
 //! can be [streamed](Weights::load_within).
 
 mod error;
+mod inputs;
 mod kv;
 mod mapping;
 mod os;
@@ -15,6 +17,7 @@ mod runtime;
 mod sequence;
 mod stream;
 mod task;
+mod temporary;
 mod weights;
 
 #[cfg(test)]

@@ -11,6 +11,8 @@ use crate::Sequence;
 pub(crate) struct Row {
     /// Its place among all the step's tokens.
     pub(crate) index: usize,
+    /// Its place among those of its sequence in the step.
+    pub(crate) offset: usize,
     pub(crate) token: usize,
     pub(crate) position: usize,
     pub(crate) sequence: usize,
@@ -41,9 +43,10 @@ impl RowTable {
             sequences.iter().enumerate()
         {
             let first = self.tokens.len();
-            self.tokens.extend(tokens.iter().enumerate().map(|(offset, &token)| Row {
+            self.tokens.extend((0..tokens.len()).map(|offset| Row {
                 index: first + offset,
-                token: token as usize,
+                offset,
+                token: tokens.ids.get(offset).map_or(0, |&token| token as usize),
                 position: cache.len() + offset,
                 sequence,
                 in_second_segment: cache.len() + offset >= *second_segment,

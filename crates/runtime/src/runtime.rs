@@ -3,16 +3,18 @@
 use std::sync::Arc;
 
 use corewise_exec::{Executor, Job, Trace};
-use corewise_graph::{Graph, Layout, Location, Options, Plan, Target, Value, Weight};
-use corewise_kernels::{Isa, Packed, Rows};
+use corewise_graph::{Buffer, Graph, Layout, Location, Options, Plan, RowSet, Target, Value, Weight};
+use corewise_kernels::{Isa, KvType, Packed, Rows};
 
+use crate::inputs::list;
 use crate::mapping::Mapping;
 use crate::plans::{Compiled, capacity};
 use crate::rows::RowTable;
 use crate::sequence::{self, Limits};
 use crate::stream::{Order, StreamStep};
 use crate::task::{FirstFault, StepData};
-use crate::{Error, Plans, Sequence, Weights, plan_options, target};
+use crate::temporary::Temporaries;
+use crate::{Error, KvPool, Plans, Sequence, Weights, plan_options, target};
 
 /// The options of a [`Runtime`].
 #[derive(Clone, Debug)]
@@ -22,6 +24,7 @@ pub struct RuntimeBuilder {
     weights: Arc<Weights>,
     executor: Arc<Executor>,
     isa: Isa,
+    kv_type: KvType,
     target: Target,
     fusion: bool,
     tiling: bool,
@@ -32,6 +35,11 @@ impl RuntimeBuilder {
     /// The instruction set; by default the CPU's best.
     pub fn isa(self, isa: Isa) -> Self {
         Self { isa, ..self }
+    }
+
+    /// How the keys and values of sequences that have no cache are held during their step; by default as `f32`.
+    pub fn kv_type(self, kv_type: KvType) -> Self {
+        Self { kv_type, ..self }
     }
 
     /// The machine to cut tiles for; by default the executor's.
@@ -69,7 +77,10 @@ impl RuntimeBuilder {
 
     /// The runtime. It fails if the weights are not those of the graph.
     pub fn build(self) -> Result<Runtime, Error> {
+        let pool = KvPool::for_graph(&self.graph, self.kv_type).placed_for(self.executor.clone());
+        let has_state = !self.graph.kv_layers().is_empty() || !self.graph.recurrent_layers().is_empty();
         Ok(Runtime {
+            temporaries: Temporaries::new(pool, has_state),
             weight_index: self.weights.find(self.graph.weights())?,
             limits: Limits::of(&self.graph),
             plans: Vec::new(),
@@ -80,6 +91,7 @@ impl RuntimeBuilder {
             tracing: false,
             checking: false,
             last_plan: None,
+            has_outputs: false,
             expert_loads: Vec::new(),
             options: self,
         })
@@ -92,6 +104,7 @@ pub struct Runtime {
     /// For each of the graph's weights, its index in `options.weights`.
     weight_index: Vec<usize>,
     limits: Limits,
+    temporaries: Temporaries,
     /// Those that it has used.
     plans: Vec<(Arc<Compiled>, Job)>,
     /// One for each of `plans`, if the weights are streamed.
@@ -103,6 +116,8 @@ pub struct Runtime {
     tracing: bool,
     checking: bool,
     last_plan: Option<usize>,
+    /// Whether the arena holds the outputs of a step of `last_plan`, whose rows are `rows`.
+    has_outputs: bool,
     expert_loads: Vec<(Value, Vec<usize>)>,
 }
 
@@ -115,6 +130,7 @@ impl Runtime {
             weights,
             executor,
             isa: Isa::best(),
+            kv_type: KvType::F32,
             target,
             fusion: true,
             tiling: true,
@@ -134,6 +150,32 @@ impl Runtime {
                 unsafe { data.run_streamed(step, task.index(), worker, suspender) }
             })?),
         })
+    }
+
+    /// One of the graph's [named outputs](corewise_graph::GraphBuilder::output), as the last step left it. It has a row
+    /// for each of that step's tokens, or if it was gathered, for each output that was asked for.
+    pub fn output(&self, name: &str) -> Result<Rows<'_, f32>, Error> {
+        let refuse = |problem: String| Error::Output { name: name.to_owned(), problem };
+        let plan = self.last_outputs().ok_or_else(|| refuse("read it right after a step that succeeded".to_owned()))?;
+        let (buffer, rows) = plan.named_output(name).ok_or_else(|| {
+            let known = list(plan.graph().named_outputs().iter().map(|(name, _)| &**name));
+            refuse(format!("the graph names no such output; it names {known}"))
+        })?;
+        Ok(self.view(buffer, rows))
+    }
+
+    /// The plan whose outputs the arena holds.
+    fn last_outputs(&self) -> Option<&Plan> {
+        self.last_plan.filter(|_| self.has_outputs).map(|index| &self.plans[index].0.plan)
+    }
+
+    /// The last step's rows of an output of one of `plans`.
+    fn view(&self, output: &Buffer, rows: RowSet) -> Rows<'_, f32> {
+        let Location::Arena { offset, stride, .. } = output.location else { unreachable!("the verifier checked") };
+        let (rows, width) = (self.rows.live(rows, &(0..output.rows)), output.row_bytes / size_of::<f32>());
+        // SAFETY: the verified buffer is aligned and within the arena, it has at least `rows` rows, and the view borrows
+        // `self`, so no task runs while it lives.
+        unsafe { Rows::from_raw(self.arena.at(offset).cast(), rows, width, stride) }
     }
 
     /// The plan that a step of this size runs, compiled now if it was not before.
@@ -178,8 +220,24 @@ impl Runtime {
         sequences: &mut [Sequence<'_>],
         run_tasks: impl FnOnce(&Executor, &mut Job, &StepData<'_>) -> Result<(), Error>,
     ) -> Result<Rows<'_, f32>, Error> {
+        self.has_outputs = false;
+        self.temporaries.lend(sequences);
+        let outcome = self.run_step(sequences, run_tasks);
+        self.temporaries.take_back(sequences);
+        let index = outcome?;
+        self.has_outputs = true;
+        Ok(self.view(self.plans[index].0.plan.output(), RowSet::Outputs))
+    }
+
+    /// Every sequence has a cache by now. It gives the index of the plan that ran.
+    fn run_step(
+        &mut self,
+        sequences: &mut [Sequence<'_>],
+        run_tasks: impl FnOnce(&Executor, &mut Job, &StepData<'_>) -> Result<(), Error>,
+    ) -> Result<usize, Error> {
         let (tokens, outputs) = sequence::check(&self.options.graph, &self.limits, sequences)?;
         let index = self.prepare(tokens, outputs)?;
+        self.temporaries.reserve(sequences)?;
         self.last_plan = Some(index);
         self.rows.fill(sequences);
         let (compiled, job) = &mut self.plans[index];
@@ -209,13 +267,7 @@ impl Runtime {
         stream.map(StreamStep::finish).transpose()?;
         first_fault.into_result(plan.graph())?;
         sequences.iter_mut().for_each(Sequence::advance);
-
-        let output = plan.output();
-        let Location::Arena { offset, stride, .. } = output.location else { unreachable!("the verifier checked") };
-        let width = output.row_bytes / size_of::<f32>();
-        // SAFETY: the verified buffer is aligned and within the arena, the plan's capacity is at least `outputs`, and
-        // the view borrows `self`, so no task runs while it lives.
-        Ok(unsafe { Rows::from_raw(self.arena.at(offset).cast(), outputs, width, stride) })
+        Ok(index)
     }
 
     /// The index of the plan for a step of this size. Memory grows only here, and before the plan is kept.
@@ -228,6 +280,7 @@ impl Runtime {
         let compiled = plans.get(graph, options, *target)?;
         let plan = &compiled.plan;
         if self.arena.len() < plan.arena_bytes() {
+            self.has_outputs = false;
             self.arena = Mapping::new("activations", plan.arena_bytes())?;
             executor.interleave(self.arena.span(0, self.arena.len()));
         }

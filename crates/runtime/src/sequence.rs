@@ -4,15 +4,18 @@ use std::ops::Range;
 
 use corewise_graph::{Graph, Lookup, Op};
 
+use crate::inputs::{Inputs, Tokens};
+use crate::temporary::Cache;
 use crate::{Error, KvCache, MAX_DRAFTS};
 
 /// The next tokens of one sequence.
 #[derive(Debug)]
 #[must_use]
 pub struct Sequence<'a> {
-    pub(crate) cache: &'a mut KvCache,
+    pub(crate) cache: Cache<'a>,
     pub(crate) context: Option<&'a KvCache>,
-    pub(crate) tokens: &'a [u32],
+    pub(crate) tokens: Tokens<'a>,
+    pub(crate) inputs: Inputs<'a>,
     /// Those of `tokens` whose output is wanted.
     pub(crate) outputs: Range<usize>,
     /// How many of the last of `tokens` may be undone.
@@ -25,8 +28,35 @@ impl<'a> Sequence<'a> {
     /// `tokens` follow what `cache` holds, and [`KvCache::reserve`] has made room for them. The step returns the output
     /// of the last one.
     pub fn new(cache: &'a mut KvCache, tokens: &'a [u32]) -> Self {
+        Self::of_tokens(tokens).cache(cache)
+    }
+
+    /// A whole sequence, which needs no cache because nothing is kept of it. Its positions start at 0. If the graph has
+    /// attention, the runtime holds the keys and values for the one step.
+    pub fn of_tokens(tokens: &'a [u32]) -> Self {
+        Self::of(Tokens { ids: tokens, count: tokens.len() })
+    }
+
+    /// The same for a graph that looks up no token ids: so many rows, which have only [inputs](Self::input).
+    pub fn of_rows(count: usize) -> Self {
+        Self::of(Tokens { ids: &[], count })
+    }
+
+    fn of(tokens: Tokens<'a>) -> Self {
+        let (cache, inputs) = (Cache::Temporary(None), Inputs::default());
         let (second_segment, decodes_from) = (usize::MAX, usize::MAX);
-        Self { cache, context: None, tokens, outputs: 0..0, drafts: 0, second_segment, decodes_from }.outputs(1)
+        Self { cache, context: None, tokens, inputs, outputs: 0..0, drafts: 0, second_segment, decodes_from }.outputs(1)
+    }
+
+    /// Makes its rows follow what `cache` holds, and be added to that. [`KvCache::reserve`] has made room for them.
+    pub fn cache(self, cache: &'a mut KvCache) -> Self {
+        Self { cache: Cache::Own(cache), ..self }
+    }
+
+    /// Supplies the graph's [input](corewise_graph::GraphBuilder::input) of this name: a row for each token, end to end.
+    pub fn input(mut self, name: &'a str, floats: &'a [f32]) -> Self {
+        self.inputs.add(name, floats);
+        self
     }
 
     /// Asks for the outputs of the last `count` tokens instead, or of all if there are fewer.
@@ -63,24 +93,29 @@ impl<'a> Sequence<'a> {
 
     /// The positions in its cache once its tokens are in.
     pub(crate) fn end(&self) -> usize {
-        self.cache.len() + self.tokens.len()
+        self.cache.len().saturating_add(self.tokens.len())
     }
 
     pub(crate) fn advance(&mut self) {
-        self.cache.advance(self.tokens.len(), self.drafts);
+        if let Cache::Own(cache) = &mut self.cache {
+            cache.advance(self.tokens.len(), self.drafts);
+        }
     }
 }
 
-/// What a graph's embedding tables allow.
+/// What a graph's embedding tables and custom ops allow.
 #[derive(Debug)]
 pub(crate) struct Limits {
     vocabulary: usize,
     positions: usize,
+    /// Whether an op reads the other rows of its sequence, which only the same step has.
+    needs_whole: bool,
 }
 
 impl Limits {
     pub(crate) fn of(graph: &Graph) -> Self {
-        let mut limits = Self { vocabulary: usize::MAX, positions: usize::MAX };
+        let needs_whole = graph.nodes().iter().any(|node| matches!(&node.op, Op::Custom(op) if op.reads_sequence()));
+        let mut limits = Self { vocabulary: usize::MAX, positions: usize::MAX, needs_whole };
         for node in graph.nodes() {
             if let Op::Embed(table, lookup) = node.op {
                 let rows = graph.weight(table).rows.unwrap_or(0);
@@ -97,10 +132,21 @@ impl Limits {
 
 /// Checks every sequence, page tables included, and returns the step's tokens and outputs.
 pub(crate) fn check(graph: &Graph, limits: &Limits, sequences: &mut [Sequence<'_>]) -> Result<(usize, usize), Error> {
-    let Limits { vocabulary, positions } = *limits;
-    let (mut tokens, mut outputs) = (0, 0);
-    for sequence in sequences {
-        if let Some(&token) = sequence.tokens.iter().find(|&&token| token as usize >= vocabulary) {
+    let Limits { vocabulary, positions, needs_whole } = *limits;
+    let (mut tokens, mut outputs) = (0usize, 0usize);
+    for (index, sequence) in sequences.iter_mut().enumerate() {
+        sequence.inputs.check(graph, index, sequence.tokens.len())?;
+        if vocabulary != usize::MAX && sequence.tokens.ids.len() != sequence.tokens.len() {
+            return Err(Error::Misuse(
+                "the graph looks up token ids, and `Sequence::of_rows` has none: use `of_tokens`",
+            ));
+        }
+        if needs_whole && !sequence.cache.is_empty() && !sequence.tokens.is_empty() {
+            return Err(Error::Misuse(
+                "a custom op reads its whole sequence, so the sequence must go through in one step",
+            ));
+        }
+        if let Some(&token) = sequence.tokens.ids.iter().find(|&&token| token as usize >= vocabulary) {
             return Err(Error::Token { token, vocabulary });
         }
         if sequence.end() > positions {
@@ -116,13 +162,13 @@ pub(crate) fn check(graph: &Graph, limits: &Limits, sequences: &mut [Sequence<'_
         if !sequence.context.map_or(layers.is_empty(), |context| context.layout().serves_as_context(layers)) {
             return Err(Error::Misuse("the context cache is missing, or has other layers than the graph reads"));
         }
-        if !sequence.cache.can_write(sequence.tokens.len()) {
+        if !sequence.cache.is_temporary() && !sequence.cache.can_write(sequence.tokens.len()) {
             return Err(Error::Misuse(
                 "the KV cache has no room for the step: call `reserve` after any `clone` or `snapshot`",
             ));
         }
-        tokens += sequence.tokens.len();
-        outputs += sequence.outputs.len();
+        tokens = tokens.saturating_add(sequence.tokens.len());
+        outputs = outputs.saturating_add(sequence.outputs.len());
     }
     Ok((tokens, outputs))
 }

@@ -1,6 +1,8 @@
 //! Builds a [`Graph`] op by op. Every shape is checked here, so that later passes can trust them.
 
+mod custom;
 mod experts;
+mod ports;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -11,10 +13,11 @@ use std::sync::Arc;
 use corewise_kernels::{Activation, ActivationType, DType, NormKind, RopePairs};
 
 pub use experts::{MAX_ACTIVE_EXPERTS, Routing};
+pub use ports::MAX_INPUTS;
 pub use state::{Attention, DeltaRule, Kv};
 
 use crate::{
-    CustomOp, Error, Graph, KvLayer, Layout, Lookup, Node, Op, RecurrentLayer, RowSet, Value, Weight, WeightInfo,
+    Error, Graph, Input, KvLayer, Layout, Lookup, Node, Op, RecurrentLayer, RowSet, Value, Weight, WeightInfo,
 };
 
 /// The most taps of a convolution.
@@ -47,6 +50,8 @@ pub struct GraphBuilder {
     kv_layers: Vec<KvLayer>,
     recurrent_layers: Vec<RecurrentLayer>,
     context_layers: Vec<KvLayer>,
+    inputs: Vec<Input>,
+    named_outputs: Vec<(String, Value)>,
     scope: Arc<str>,
 }
 
@@ -225,21 +230,24 @@ impl GraphBuilder {
         Ok(self.push(Op::Gather, &[x], RowSet::Outputs, width))
     }
 
-    /// Applies an op from outside to each row of `x`, giving `width` features.
-    pub fn custom(&mut self, x: Value, op: Arc<dyn CustomOp>, width: usize) -> Result<Value> {
-        let (rows, _) = self.shape(op.name(), x)?;
-        self.require(op.name(), (1..=MAX_DIM).contains(&width), || format!("a width of {width} is out of range"))?;
-        Ok(self.push(Op::Custom(op), &[x], rows, width))
-    }
-
     /// The graph whose steps return `output`, gathered if it was not.
     pub fn finish(mut self, mut output: Value) -> Result<Graph> {
         if self.shape("output", output)?.0 != RowSet::Outputs {
             output = self.gather(output)?;
         }
         let kv_windows = self.kv_windows();
-        let Self { nodes, weights, kv_layers, recurrent_layers, context_layers, .. } = self;
-        Ok(Graph { nodes, weights, kv_layers, kv_windows, recurrent_layers, context_layers, output })
+        let Self { nodes, weights, kv_layers, recurrent_layers, context_layers, inputs, named_outputs, .. } = self;
+        Ok(Graph {
+            nodes,
+            weights,
+            kv_layers,
+            kv_windows,
+            recurrent_layers,
+            context_layers,
+            inputs,
+            output,
+            named_outputs,
+        })
     }
 
     fn declare(&mut self, info: WeightInfo) -> Result<Weight> {

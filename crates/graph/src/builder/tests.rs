@@ -1,7 +1,7 @@
 //! Operands that do not fit are refused by name, and a graph knows what state it needs.
 
 use super::*;
-use crate::{HeadOrder, Mask, Scoring};
+use crate::{Footprint, HeadOrder, Mask, Operands, Reads, RowsMut, Scoring, TileOp};
 
 fn embedded(g: &mut GraphBuilder, width: usize) -> Value {
     g.matrix(&format!("table of {width}"), DType::F32, 2, width).and_then(|table| g.embed(table)).unwrap()
@@ -89,6 +89,56 @@ fn routed_rows_stay_with_their_routing() {
         (g.scale_rows(x, logits), "one factor for each row"),
         (g.scale_by_position(routed, 0.1, 4), "gathered or routed"),
         (std::mem::take(g).finish(routed).map(|_| x), "gathered or routed"),
+    ];
+    for (result, problem) in refusals {
+        let error = result.expect_err(problem).to_string();
+        assert!(error.contains(problem), "{error}");
+    }
+}
+
+#[derive(Debug)]
+struct Declares(Footprint);
+
+impl TileOp for Declares {
+    fn name(&self) -> &str {
+        "mine"
+    }
+
+    fn footprint(&self) -> Footprint {
+        self.0.clone()
+    }
+
+    fn run(&self, _: &dyn Operands, _: RowsMut<'_, f32>, _: &mut [f32]) {}
+}
+
+#[test]
+fn footprints_inputs_and_outputs_that_do_not_fit_are_refused() {
+    let g = &mut GraphBuilder::new();
+    let (x, filter) = (g.input("x", 24).unwrap(), g.filter("taps", DType::F32, 24, 4).unwrap());
+    let (gathered, routing) = (g.gather(x).unwrap(), g.route(x, 2, Scoring::Softmax).unwrap());
+    let routed = g.experts("e", DType::F32, 24, 16, 24).and_then(|e| g.expert_matmul(x, e, routing)).unwrap();
+    g.output("y", x).unwrap();
+    let op = |reads: &[Reads]| Declares(Footprint::new(reads));
+    let rows = || Footprint::new([Reads::Rows]);
+    let heads = |granule| Declares(Footprint::new([Reads::Heads]).granule(granule));
+    let refusals = [
+        (g.tile_op(op(&[Reads::Tile]), &[x, x], &[], 24), "mine: its footprint declares 1 inputs, but it was given 2"),
+        (g.tile_op(op(&[Reads::Tile]), &[x], &[], 16), "input 0 has 24 features"),
+        (g.tile_op(op(&[Reads::Rows; 2]), &[x, gathered], &[], 8), "input 1 has the rows Outputs, but needs Tokens"),
+        (g.tile_op(op(&[Reads::Sequence]), &[gathered], &[], 8), "input 0 has the rows Outputs"),
+        (g.tile_op(op(&[Reads::Rows, Reads::Sequence]), &[routed, x], &[], 8), "routed rows cannot"),
+        (g.tile_op(heads(2), &[x], &[], 10), "lacks a head for each 2 of the result's 10"),
+        (g.tile_op(heads(16), &[x], &[], 8), "lacks a head for each 16"),
+        (g.tile_op(heads(0), &[x], &[], 8), "a granule of 0"),
+        (g.tile_op(Declares(rows()), &[x], &[], 0), "a width of 0"),
+        (g.tile_op(Declares(rows().cost(usize::MAX)), &[x], &[], 8), "a cost of"),
+        (g.tile_op(Declares(rows().scratch(usize::MAX)), &[x], &[], 8), "a scratch size of"),
+        (g.tile_op(Declares(rows()), &[x], &[filter], 8), "taps is a filter"),
+        (g.input("x", 24), "`x` was declared before"),
+        (g.input("none", 0), "`none` has a width of 0"),
+        ((1..=MAX_INPUTS).try_fold(x, |_, i| g.input(&i.to_string(), 1)), "`8` is one more"),
+        (g.output("y", x).map(|()| x), "`y` was declared before"),
+        (g.output("z", routed).map(|()| x), "`z` has routed rows"),
     ];
     for (result, problem) in refusals {
         let error = result.expect_err(problem).to_string();

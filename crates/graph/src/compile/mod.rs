@@ -92,7 +92,7 @@ pub(crate) fn unverified(graph: &Graph, options: &Options, target: &Target) -> R
     let tiles: Vec<_> = groups.iter().map(|group| tile::tile(&cx, &group.nodes)).collect();
     let mut storage = storage::assign(&cx, &groups, &tiles)?;
     let tasks = edges::derive(std::mem::take(&mut storage.tiles), storage.buffers.len());
-    let storage::Storage { stages, buffers, arena_bytes, scratch_bytes, output, .. } = storage;
+    let storage::Storage { stages, buffers, arena_bytes, scratch_bytes, outputs, .. } = storage;
     Ok(Unverified {
         graph,
         options: *options,
@@ -102,7 +102,7 @@ pub(crate) fn unverified(graph: &Graph, options: &Options, target: &Target) -> R
         tasks,
         arena_bytes,
         scratch_bytes,
-        output,
+        outputs,
     })
 }
 

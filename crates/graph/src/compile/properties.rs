@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use corewise_kernels::{ActivationType, KV_SPLITS, PANEL_ROWS, STRIP_COLUMNS};
 
-use crate::{AttentionOp, Graph, Layout, Location, Node, Op, RecurrentLayer, RowSet, Weight};
+use crate::{AttentionOp, Footprint, Graph, Layout, Location, Node, Op, Reads, RecurrentLayer, RowSet, Weight};
 
 /// The floats in a cache line.
 const LINE: usize = 16;
@@ -61,6 +61,8 @@ pub(super) enum Rows {
     Earlier(usize),
     /// Any, as the routing has it, but only those of the same tokens.
     Routed,
+    /// Those of the same sequences, and so any, of an input that has a row for every token.
+    Sequence,
     All,
 }
 
@@ -89,7 +91,7 @@ impl Read {
         match self.rows {
             Rows::Same => rows.clone(),
             Rows::Earlier(more) => rows.start.saturating_sub(more)..rows.end,
-            Rows::Routed | Rows::All => 0..all,
+            Rows::Routed | Rows::Sequence | Rows::All => 0..all,
         }
     }
 
@@ -121,7 +123,8 @@ impl Properties {
                 Self { scratch_bytes, ..light(node.width, &[]) }
             }
             Op::Angles { .. } => light(node.width, &[]),
-            Op::Custom(_) => light(node.width, &[Read::WHOLE_ROWS]),
+            Op::Input(_) => light(LINE, &[]),
+            Op::Custom(custom) => Self::custom(graph, node, &custom.footprint),
             Op::Route(_) => {
                 // It looks at each logit in scalar code.
                 let passes = (4 * graph.node(node.inputs[0]).width).div_ceil(node.width);
@@ -192,6 +195,27 @@ impl Properties {
         };
         assert_eq!(properties.reads.len(), node.inputs.len(), "`{}` declares a read of each input", node.op.name());
         properties
+    }
+
+    fn custom(graph: &Graph, node: &Node, footprint: &Footprint) -> Self {
+        let ours = footprint.granule.unwrap_or(node.width);
+        let read = |(reads, &input)| match reads {
+            Reads::Tile => Read::LOCAL,
+            Reads::Heads => {
+                let theirs = graph.node(input).width / (node.width / ours);
+                Read { rows: Rows::Same, cols: Cols::Heads { ours, theirs } }
+            }
+            Reads::Rows => Read::WHOLE_ROWS,
+            Reads::Sequence => Read { rows: Rows::Sequence, cols: Cols::All },
+        };
+        Self {
+            granule: if LINE.is_multiple_of(ours) { LINE } else { ours },
+            reads: footprint.reads.iter().copied().zip(&node.inputs).map(read).collect(),
+            class: Class::Light,
+            state: None,
+            passes: footprint.cost,
+            scratch_bytes: footprint.scratch * size_of::<f32>(),
+        }
     }
 
     fn matmul(graph: &Graph, weight: Weight, reads: &[Read]) -> Self {

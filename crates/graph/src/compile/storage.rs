@@ -20,7 +20,7 @@ pub(super) struct Storage {
     pub(super) tiles: Vec<Tile>,
     pub(super) arena_bytes: usize,
     pub(super) scratch_bytes: usize,
-    pub(super) output: usize,
+    pub(super) outputs: Vec<usize>,
 }
 
 /// Indices of buffers, by node.
@@ -34,7 +34,7 @@ struct BufferOf {
 pub(super) fn assign(cx: &Context<'_>, groups: &[Group], tiles: &[Vec<Rectangle>]) -> Result<Storage, Error> {
     let mut storage = Storage { tiles: Vec::with_capacity(tiles.iter().map(Vec::len).sum()), ..Storage::default() };
     let buffer_of = assign_buffers(cx, groups, &mut storage)?;
-    storage.output = buffer_of.results[&cx.graph.output];
+    storage.outputs = cx.graph.outputs().map(|output| buffer_of.results[&output]).collect();
     for (index, (group, rectangles)) in groups.iter().zip(tiles).enumerate() {
         let (stage, uses) = program(cx, group, rectangles, &buffer_of);
         storage.scratch_bytes = storage.scratch_bytes.max(stage.scratch_bytes());
@@ -62,7 +62,7 @@ fn last_uses(cx: &Context<'_>, groups: &[Group]) -> HashMap<Value, usize> {
         let inputs = group.nodes.iter().flat_map(|&value| &cx.graph.node(value).inputs);
         last_use.extend(inputs.filter(|input| !group.nodes.contains(input)).map(|&input| (input, group.phase)));
     }
-    last_use.insert(cx.graph.output, usize::MAX);
+    last_use.extend(cx.graph.outputs().map(|output| (output, usize::MAX)));
     last_use
 }
 

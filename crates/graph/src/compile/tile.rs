@@ -16,6 +16,9 @@ pub(super) struct Rectangle {
 /// Below this, in estimated nanoseconds, handing a tile to another core costs more than it saves.
 const MIN_TILE_NS: u64 = 4_000;
 
+/// A part of a row is fetched from another core's cache and sent back, so it must be worth more.
+const MIN_ROW_PART_NS: u64 = 16_000;
+
 /// A matmul's tile also has to start its streams of weights.
 const MIN_MATMUL_NS: u64 = 8_000;
 
@@ -247,13 +250,18 @@ impl<'a> Cutter<'a> {
         split_by(self.granules(), granules).map(|run| Rectangle { rows: 0..self.rows, cols: self.cols(run) }).collect()
     }
 
-    /// Whole rows, as many as fill a small part of L2.
+    /// Whole rows, as many as fill a small part of L2. Rows that are slow, and too few to go round, are cut up.
     fn light(&self) -> Vec<Rectangle> {
         let fit = self.cx.target.l2_bytes / 16 / (self.width * size_of::<f32>());
         let worthwhile = (MIN_TILE_NS / self.nanoseconds(1, self.width)) as usize;
         let rows = fit.min(self.rows.div_ceil(self.cx.target.workers)).max(worthwhile).max(1);
         let rows = if self.is_one_token_routed() { 1 } else { rows };
-        split_by(self.rows, rows).map(|rows| Rectangle { rows, cols: 0..self.width }).collect()
+        let wanted = self.cx.target.workers / self.rows.div_ceil(rows);
+        let parts = wanted.min((self.nanoseconds(1, self.width) / MIN_ROW_PART_NS) as usize).max(1);
+        let cuts = || split_evenly(self.granules(), parts).map(|granules| self.cols(granules));
+        split_by(self.rows, rows)
+            .flat_map(|rows| cuts().map(move |cols| Rectangle { rows: rows.clone(), cols }))
+            .collect()
     }
 
     /// Shares out columns where there is heavy work in them, and otherwise rows.

@@ -204,7 +204,8 @@ pub(crate) struct Unverified {
     pub(crate) tasks: Vec<TaskNode>,
     pub(crate) arena_bytes: usize,
     pub(crate) scratch_bytes: usize,
-    pub(crate) output: usize,
+    /// The buffer of each of [`Graph::outputs`].
+    pub(crate) outputs: Vec<usize>,
 }
 
 /// A verified plan for steps of up to some number of tokens, at any context length.
@@ -239,7 +240,14 @@ impl Plan {
 
     /// The buffer of the arena that holds the output once every task has run.
     pub fn output(&self) -> &Buffer {
-        &self.0.buffers[self.0.output]
+        &self.0.buffers[self.0.outputs[0]]
+    }
+
+    /// The same for one of the graph's [named outputs](Graph::named_outputs), with the rows that it has.
+    pub fn named_output(&self, name: &str) -> Option<(&Buffer, RowSet)> {
+        let mut outputs = self.0.graph.named_outputs.iter().zip(&self.0.outputs[1..]);
+        let ((_, value), &buffer) = outputs.find(|((known, _), _)| known == name)?;
+        Some((&self.0.buffers[buffer], self.0.graph.node(*value).rows))
     }
 
     /// The size of the arena.

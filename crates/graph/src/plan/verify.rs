@@ -53,8 +53,11 @@ impl Unverified {
             }
         }
         ensure!(end <= self.arena_bytes, "the buffers overrun the arena");
-        let output = self.buffers.get(self.output).map(|buffer| buffer.location);
-        ensure!(matches!(output, Some(Location::Arena { .. })), "the output is not in the arena");
+        ensure!(self.outputs.len() == self.graph.outputs().count(), "an output has no buffer");
+        for &output in &self.outputs {
+            let location = self.buffers.get(output).map(|buffer| buffer.location);
+            ensure!(matches!(location, Some(Location::Arena { .. })), "the output is not in the arena");
+        }
         Ok(())
     }
 
@@ -197,7 +200,9 @@ impl Unverified {
             order(writers, task);
             readers[*read].0.insert(task);
         }
-        ensure!(grids[self.output].cells.iter().all(|cell| cell.holds(self.graph.output)), "the output is incomplete");
+        for (value, &buffer) in self.graph.outputs().zip(&self.outputs) {
+            ensure!(grids[buffer].cells.iter().all(|cell| cell.holds(value)), "the output is incomplete");
+        }
         Ok(pairs)
     }
 }

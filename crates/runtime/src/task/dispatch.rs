@@ -33,7 +33,8 @@ impl TileRun<'_> {
             }),
             Op::Gather => self.each_row(out(), |index, out| out.copy_from_slice(input(0).row(self.rows[index].index))),
             Op::Columns(_) => self.each_row(out(), |index, out| out.copy_from_slice(input(0).row(index))),
-            Op::Custom(op) => self.each_row(out(), |index, out| op.apply(input(0).row(index), out)),
+            Op::Input(index) => self.copy_input(*index, out()),
+            Op::Custom(custom) => self.custom(custom, instruction, out(), scratch()),
             Op::Norm { kind, gain: Some(gain), eps, .. } => {
                 kernels::norm(isa, *kind, vector(*gain), *eps, input(0), out())
             }

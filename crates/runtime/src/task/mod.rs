@@ -5,6 +5,7 @@
 //! that they conflict with.
 
 mod attention;
+mod custom;
 mod dispatch;
 mod experts;
 mod fault;

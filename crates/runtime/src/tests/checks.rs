@@ -3,10 +3,10 @@
 use std::sync::{Arc, LazyLock};
 
 use corewise_exec::{Executor, policy};
-use corewise_graph::Target;
+use corewise_graph::{Graph, RowSet, Target};
 use corewise_kernels::{Isa, KvType, PAGE_POSITIONS, Rows};
 
-use super::random_graph::{self, Model, Random};
+use super::random_graph::{self, Demands, Model, Random, input_row};
 use super::{Error, KvCache, KvPage, KvPool, MAX_DRAFTS, Runtime, RuntimeBuilder, Sequence, Weights, interpreter};
 
 /// A way to run a step.
@@ -27,15 +27,74 @@ impl Model {
     }
 }
 
+/// For one token, a row of each of the graph's outputs.
+type Outputs = Vec<Vec<f32>>;
+
+/// The floats of each of the graph's inputs for `tokens`.
+fn floats(graph: &Graph, tokens: &[u32]) -> Vec<Vec<f32>> {
+    let rows = |index, width| tokens.iter().flat_map(move |&token| input_row(index, width, token));
+    graph.inputs().iter().enumerate().map(|(index, input)| rows(index, input.width).collect()).collect()
+}
+
+fn with_inputs<'a>(sequence: Sequence<'a>, graph: &'a Graph, floats: &'a [Vec<f32>]) -> Sequence<'a> {
+    graph.inputs().iter().zip(floats).fold(sequence, |sequence, (input, floats)| sequence.input(&input.name, floats))
+}
+
+/// Runs a step, and gives the outputs of those `tokens` that asked for them, by their places in the step.
+fn outputs(
+    (runtime, graph): (&mut Runtime, &Graph),
+    sequences: &mut [Sequence<'_>],
+    tokens: &[usize],
+    random: &mut Random,
+    step: Step,
+) -> Vec<Outputs> {
+    let main = step(runtime, sequences, random).unwrap();
+    assert_eq!(main.rows(), tokens.len());
+    let mut outputs: Vec<Outputs> = (0..main.rows()).map(|row| vec![main.row(row).to_vec()]).collect();
+    for (name, value) in graph.named_outputs() {
+        let (rows, is_gathered) = (runtime.output(name).unwrap(), graph.node(*value).rows == RowSet::Outputs);
+        for (row, (outputs, &token)) in outputs.iter_mut().zip(tokens).enumerate() {
+            outputs.push(rows.row(if is_gathered { row } else { token }).to_vec());
+        }
+    }
+    outputs
+}
+
+/// The places in a step of the last tokens of sequences that have so many tokens and outputs.
+fn last_tokens(sequences: impl Iterator<Item = (usize, usize)>) -> Vec<usize> {
+    let mut end = 0;
+    let last = sequences.flat_map(|(tokens, outputs)| {
+        end += tokens;
+        end - outputs..end
+    });
+    last.collect()
+}
+
+/// As [`run`], in one step and with no caches.
+fn run_whole(
+    (runtime, graph): (&mut Runtime, &Graph),
+    texts: &[(Vec<u32>, usize)],
+    random: &mut Random,
+    step: Step,
+) -> Vec<Vec<Outputs>> {
+    let floats: Vec<_> = texts.iter().map(|(text, _)| floats(graph, text)).collect();
+    let sequences = texts.iter().zip(&floats);
+    let sequences = sequences
+        .map(|((text, wanted), floats)| with_inputs(Sequence::of_tokens(text).outputs(*wanted), graph, floats));
+    let tokens = last_tokens(texts.iter().map(|(text, wanted)| (text.len(), *wanted)));
+    let mut outputs = outputs((runtime, graph), &mut sequences.collect::<Vec<_>>(), &tokens, random, step).into_iter();
+    texts.iter().map(|(_, wanted)| outputs.by_ref().take(*wanted).collect()).collect()
+}
+
 /// Each sequence's outputs, for its last `wanted` tokens, from ragged steps of random sizes. Steps end in drafts, some of
 /// them wrong and then undone, and between steps a cache may be swapped for one that should be as good.
 fn run(
-    runtime: &mut Runtime,
+    (runtime, graph): (&mut Runtime, &Graph),
     pool: &KvPool,
     texts: &[(Vec<u32>, usize)],
     random: &mut Random,
     step: Step,
-) -> Vec<Vec<Vec<f32>>> {
+) -> Vec<Vec<Outputs>> {
     let mut caches: Vec<_> = texts.iter().map(|_| pool.cache()).collect();
     let mut results = vec![Vec::new(); texts.len()];
     while caches.iter().zip(texts).any(|(cache, (text, _))| cache.len() < text.len()) {
@@ -50,13 +109,17 @@ fn run(
             cache.reserve(tokens.len()).unwrap();
             parts.push((tokens, end, end.saturating_sub(start.max(text.len() - wanted)), wrong));
         }
-        let sequences = caches.iter_mut().zip(&parts).map(|(cache, (tokens, _, right, wrong))| {
-            Sequence::new(cache, tokens).outputs(right + wrong).drafts(wrong + random.below(MAX_DRAFTS - wrong + 1))
-        });
-        let outputs = step(runtime, &mut sequences.collect::<Vec<_>>(), random).unwrap();
+        let floats: Vec<_> = parts.iter().map(|(tokens, ..)| floats(graph, tokens)).collect();
+        let sequences =
+            caches.iter_mut().zip(&parts).zip(&floats).map(|((cache, (tokens, _, right, wrong)), floats)| {
+                let sequence = with_inputs(Sequence::new(cache, tokens), graph, floats);
+                sequence.outputs(right + wrong).drafts(wrong + random.below(MAX_DRAFTS - wrong + 1))
+            });
+        let tokens = last_tokens(parts.iter().map(|(tokens, _, right, wrong)| (tokens.len(), right + wrong)));
+        let outputs = outputs((runtime, graph), &mut sequences.collect::<Vec<_>>(), &tokens, random, step);
         let mut row = 0;
         for ((cache, results), (_, end, right, wrong)) in caches.iter_mut().zip(&mut results).zip(parts) {
-            results.extend((row..row + right).map(|row| outputs.row(row).to_vec()));
+            results.extend_from_slice(&outputs[row..row + right]);
             row += right + wrong;
             if wrong > 0 {
                 cache.truncate(end);
@@ -64,7 +127,6 @@ fn run(
             assert_eq!(cache.len(), end);
             swap(cache, pool, random);
         }
-        assert_eq!(outputs.rows(), row);
     }
     results
 }
@@ -109,24 +171,34 @@ fn random_setting(model: &Model, executor: usize, isa: Isa, random: &mut Random)
         .unwrap()
 }
 
-fn bits(results: &[Vec<Vec<f32>>]) -> Vec<u32> {
-    results.iter().flatten().flatten().map(|x| x.to_bits()).collect()
+fn demands(random: &mut Random) -> Demands {
+    random.pick(&[Demands::Inputs, Demands::Inputs, Demands::Inputs, Demands::WholeSequences])
+}
+
+fn bits(results: &[Vec<Outputs>]) -> Vec<u32> {
+    results.iter().flatten().flatten().flatten().map(|x| x.to_bits()).collect()
 }
 
 pub(super) fn matches_the_interpreter(random: &mut Random, step: Step) {
-    let quantized = random.below(2) == 0;
-    let model = Model::random(random, quantized);
+    let (quantized, demands) = (random.below(2) == 0, demands(random));
+    let model = Model::demanding(random, quantized, demands);
     let (texts, isa) =
         (texts(random), random.pick(&Isa::available().filter(|isa| !isa.rounds_to_bf16()).collect::<Vec<_>>()));
     let pool = KvPool::for_graph(&model.graph, KvType::F32);
-    let results = run(&mut random_setting(&model, 0, isa, random), &pool, &texts, random, step);
+    let runtime = (&mut random_setting(&model, 0, isa, random), &*model.graph);
+    let results = match demands {
+        Demands::WholeSequences => run_whole(runtime, &texts, random, step),
+        _ => run(runtime, &pool, &texts, random, step),
+    };
 
     // Rounding to bytes errs by up to 0.4% of a block's largest value in each matmul. Floats only reorder sums.
     let tolerance = if quantized { 0.05 } else { 2e-4 };
     for ((text, wanted), got) in texts.iter().zip(&results) {
         let want = interpreter::run(&model, text);
         assert_eq!(got.len(), *wanted);
-        for (got, want) in got.iter().zip(&want[text.len() - wanted..]) {
+        let tokens = got.iter().zip(text.len() - wanted..);
+        for (got, want) in tokens.flat_map(|(got, token)| got.iter().zip(want.iter().map(move |want| &want[token]))) {
+            assert_eq!(got.len(), want.len());
             let squares: f64 = got.iter().zip(want).map(|(&got, want)| (f64::from(got) - want).powi(2)).sum();
             let error = (squares / want.iter().map(|x| x * x + 1.0).sum::<f64>()).sqrt();
             assert!(error < tolerance, "off by {error} on {isa}:\n{}", model.graph);
@@ -136,8 +208,15 @@ pub(super) fn matches_the_interpreter(random: &mut Random, step: Step) {
 
 /// `step` stands in for the executor of one thread.
 pub(super) fn no_setting_changes_a_bit(random: &mut Random, step: Step) {
-    let model = Model::random(random, true);
+    let demands = demands(random);
+    let model = Model::demanding(random, true, demands);
     let (texts, pool) = (texts(random), KvPool::for_graph(&model.graph, random.pick(KvType::ALL)));
+    let run = |runtime: &mut Runtime, pool: &KvPool, texts: &[(Vec<u32>, usize)], random: &mut Random, step: Step| {
+        match demands {
+            Demands::WholeSequences => run_whole((runtime, &model.graph), texts, random, step),
+            _ => run((runtime, &model.graph), pool, texts, random, step),
+        }
+    };
     let mut plain = model.runtime(0).fusion(false).tiling(false).build().unwrap();
     let alone: Vec<_> =
         texts.chunks(1).flat_map(|text| run(&mut plain, &pool, text, random, ON_THE_EXECUTOR)).collect();

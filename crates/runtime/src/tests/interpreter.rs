@@ -3,17 +3,19 @@
 //! Nothing is sorted here: a routed value has each token's rows side by side, its best expert's first.
 
 use corewise_graph::{
-    Activation, AttentionOp, HeadOrder, KvSource, Lookup, Mask, Op, RecurrentLayer, RopePairs, Scoring, Weight,
+    Activation, AttentionOp, HeadOrder, KvSource, Lookup, Mask, Op, RecurrentLayer, RopePairs, RowSet, Scoring, Weight,
 };
 use corewise_kernels::NormKind;
 
-use super::random_graph::Model;
+use super::custom_ops;
+use super::random_graph::{Model, input_row};
 
 pub(super) type Matrix = Vec<Vec<f64>>;
 
-/// The output for each token.
-pub(super) fn run(model: &Model, tokens: &[u32]) -> Matrix {
-    all_values(model, tokens, None).swap_remove(model.graph.output().index())
+/// Each of the graph's outputs, for each token.
+pub(super) fn run(model: &Model, tokens: &[u32]) -> Vec<Matrix> {
+    let values = all_values(model, tokens, None);
+    model.graph.outputs().map(|output| values[output.index()].clone()).collect()
 }
 
 /// Every node's value. Cross-attention reads the keys and values in `context`.
@@ -94,7 +96,11 @@ pub(super) fn all_values(model: &Model, tokens: &[u32], context: Option<[&Matrix
                 }
                 Op::Attention(op) => attend(op, x, position, context.unwrap(), weight.first()),
                 Op::CacheWrite(..) | Op::SortPairs(_) | Op::Gather => x.to_vec(),
-                Op::Custom(_) => x.iter().rev().cycle().take(node.width).copied().collect(),
+                Op::Input(index) => input_row(*index, node.width, tokens[position]).map(f64::from).collect(),
+                Op::Custom(custom) => {
+                    let is_routed = matches!(node.rows, RowSet::Pairs(_));
+                    custom_ops::oracle(custom, &inputs, &weight, position, is_routed, node.width)
+                }
                 other => panic!("the interpreter lacks {other:?}"),
             }
         };

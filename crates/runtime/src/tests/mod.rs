@@ -2,9 +2,11 @@
 //! tasks by hand, which the public API does not allow.
 
 mod checks;
+mod custom_ops;
 mod experts;
 mod footprints;
 mod interpreter;
+mod outside;
 mod pages;
 mod random_graph;
 mod sharing;

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use corewise_graph::*;
 
+use super::custom_ops::{Blend, Centre, Fold, Project, Reverse};
+
 pub(super) const VOCABULARY: usize = 37;
 
 /// SplitMix64, whose first choices a fuzzer can dictate.
@@ -41,18 +43,20 @@ impl Random {
     }
 }
 
-/// Reverses a row, and repeats or cuts it to the output's width.
-#[derive(Debug)]
-struct Reverse;
+/// The row of a graph's input number `index` that goes with a token.
+pub(super) fn input_row(index: usize, width: usize, token: u32) -> impl Iterator<Item = f32> {
+    let mut random = Random::new(((index as u64) << 32) + u64::from(token));
+    (0..width).map(move |_| random.unit())
+}
 
-impl CustomOp for Reverse {
-    fn name(&self) -> &str {
-        "reverse"
-    }
-
-    fn apply(&self, input: &[f32], output: &mut [f32]) {
-        output.iter_mut().zip(input.iter().rev().cycle()).for_each(|(out, &x)| *out = x);
-    }
+/// What a graph may ask of its steps beside token ids.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Demands {
+    Nothing,
+    /// The floats of [`input_row`].
+    Inputs,
+    /// Those, and each sequence in one step.
+    WholeSequences,
 }
 
 pub(super) struct Model {
@@ -62,7 +66,11 @@ pub(super) struct Model {
 
 impl Model {
     pub(super) fn random(random: &mut Random, quantized: bool) -> Self {
-        let mut maker = Maker::new(random, quantized);
+        Self::demanding(random, quantized, Demands::Nothing)
+    }
+
+    pub(super) fn demanding(random: &mut Random, quantized: bool, demands: Demands) -> Self {
+        let mut maker = Maker { demands, ..Maker::new(random, quantized) };
         let output = maker.network().unwrap();
         maker.finish(output)
     }
@@ -72,6 +80,7 @@ pub(super) struct Maker<'a> {
     pub(super) g: GraphBuilder,
     random: &'a mut Random,
     quantized: bool,
+    demands: Demands,
     tensors: HashMap<String, Vec<u8>>,
     /// Every value so far, with its width.
     values: Vec<(Value, usize)>,
@@ -85,6 +94,7 @@ impl<'a> Maker<'a> {
             g: GraphBuilder::new(),
             random,
             quantized,
+            demands: Demands::Nothing,
             tensors: HashMap::new(),
             values: Vec::new(),
             caches: Vec::new(),
@@ -104,9 +114,18 @@ impl<'a> Maker<'a> {
             let table = self.g.table(&name, DType::F16, VOCABULARY, width)?;
             self.values.push((self.g.embed(table)?, width));
         }
+        for index in 0..if self.demands == Demands::Nothing { 0 } else { self.random.below(3) } {
+            let width = self.random.pick(&[width, 43]);
+            self.values.push((self.g.input(&format!("input {index}"), width)?, width));
+        }
         for _ in 0..2 + self.random.below(14) {
-            let value = self.op()?;
+            let value = if self.random.below(6) == 0 { self.tile_op()? } else { self.op()? };
             self.values.push(value);
+        }
+        for index in 0..self.random.pick(&[0, 0, 1, 3]) {
+            let (x, _) = self.random.pick(&self.values);
+            let x = if self.random.below(2) == 0 { self.g.gather(x)? } else { x };
+            self.g.output(&format!("output {index}"), x)?;
         }
         Ok(self.values[self.values.len() - 1].0)
     }
@@ -173,6 +192,32 @@ impl<'a> Maker<'a> {
             }
         };
         Ok((value, width))
+    }
+
+    /// An op from outside, with each kind of read and of weight.
+    fn tile_op(&mut self) -> Result<(Value, usize), Error> {
+        let (x, width) = self.operand();
+        let alike: Vec<Value> = self.values.iter().filter(|(_, w)| *w == width).map(|(value, _)| *value).collect();
+        let other = self.random.pick(&alike);
+        match self.random.below(if self.demands == Demands::WholeSequences { 6 } else { 3 }) {
+            0 => Ok((self.blend(x, other, width)?, width)),
+            1 => {
+                let heads = (1..=self.random.pick(&[2, 8, 32])).rfind(|heads| width % heads == 0).unwrap();
+                let (ours, theirs) = (self.random.pick(&[1, 6, 32, 40]), width / heads);
+                Ok((self.g.tile_op(Fold { ours, theirs }, &[x], &[], heads * ours)?, heads * ours))
+            }
+            2 => {
+                let to = self.random.pick(&[6, 43, 96]);
+                let matrix = self.matrix(to, width, (3.0 / width as f32).sqrt())?;
+                Ok((self.g.tile_op(Project { inputs: width }, &[x], &[matrix], to)?, to))
+            }
+            _ => Ok((self.g.tile_op(Centre, &[x, other], &[], width)?, width)),
+        }
+    }
+
+    fn blend(&mut self, a: Value, b: Value, width: usize) -> Result<Value, Error> {
+        let factors = self.vector(width)?;
+        self.g.tile_op(Blend, &[a, b], &[factors], width)
     }
 
     pub(super) fn project(&mut self, x: Value, from: usize, to: usize) -> Result<Value, Error> {
@@ -257,7 +302,9 @@ impl<'a> Maker<'a> {
             this.g.experts(&name, dtype, experts, to, from).and_then(|weight| this.g.expert_matmul(x, weight, routing))
         };
         let gate = project(self, x, width, inner).and_then(|gate| self.g.activate(gate, Activation::Tanh))?;
-        let mixed = project(self, x, width, inner).and_then(|up| self.g.mul(gate, up))?;
+        let up = project(self, x, width, inner)?;
+        let blends = self.demands != Demands::Nothing && self.random.below(4) == 0;
+        let mixed = if blends { self.blend(gate, up, inner)? } else { self.g.mul(gate, up)? };
         let mut changes = project(self, mixed, inner, outer)?;
         if self.random.below(2) == 0 {
             let (biases, factors) = (self.vector(experts * outer)?, self.vector(experts)?);

@@ -41,7 +41,7 @@ pub(super) fn step<'a>(
                 for cell in cells(plan, access) {
                     let left = reads.get_mut(&(access.value, cell)).unwrap();
                     *left -= 1;
-                    if *left == 0 && access.value != plan.graph().output() {
+                    if *left == 0 && plan.graph().outputs().all(|output| output != access.value) {
                         poison(data.arena, cell, 4);
                     }
                 }

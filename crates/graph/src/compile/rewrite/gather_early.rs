@@ -22,8 +22,10 @@ pub(super) fn rewrite(graph: &Graph, options: &Options, _: &Target) -> Graph {
         if !narrowed[old.0] && !is_gather {
             return new.push(node);
         }
-        for (input, before) in node.inputs.iter_mut().zip(&graph.node(old).inputs) {
-            if new.nodes[input.0].rows == RowSet::Tokens && !properties[before.0].is_cached() {
+        let reads = graph.node(old).inputs.iter().zip(&properties[old.0].reads);
+        for (input, (before, read)) in node.inputs.iter_mut().zip(reads) {
+            let stays_whole = properties[before.0].is_cached() || read.rows == Rows::Sequence;
+            if new.nodes[input.0].rows == RowSet::Tokens && !stays_whole {
                 let gather = Node { rows: RowSet::Outputs, ..new.derived(Op::Gather, *input) };
                 *input = *gathers.entry(*input).or_insert_with(|| new.push(gather));
             }
@@ -36,11 +38,17 @@ pub(super) fn rewrite(graph: &Graph, options: &Options, _: &Target) -> Graph {
 fn narrowed(graph: &Graph, properties: &[Properties]) -> Vec<bool> {
     let by_token = |(node, own): (&Node, &Properties)| {
         let mut reads = own.reads.iter().zip(&node.inputs);
-        let own_rows = reads
-            .all(|(read, input)| matches!(read.rows, Rows::Same | Rows::Routed) || properties[input.0].is_cached());
+        let own_rows = reads.all(|(read, input)| {
+            matches!(read.rows, Rows::Same | Rows::Routed | Rows::Sequence) || properties[input.0].is_cached()
+        });
         node.rows != RowSet::Outputs && own.state.is_none() && own_rows
     };
     let mut narrowed: Vec<bool> = graph.nodes.iter().zip(properties).map(by_token).collect();
+    graph.outputs().for_each(|output| narrowed[output.0] = false);
+    for (node, own) in graph.nodes.iter().zip(properties) {
+        let read_whole = node.inputs.iter().zip(&own.reads).filter(|(_, read)| read.rows == Rows::Sequence);
+        read_whole.for_each(|(input, _)| narrowed[input.0] = false);
+    }
     // A node that keeps every row needs every row of its inputs. Routed rows cannot be gathered, so for those it also
     // holds the other way round.
     let mut changed = true;

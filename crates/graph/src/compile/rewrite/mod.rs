@@ -48,15 +48,18 @@ impl<'a> Rebuilder<'a> {
     }
 
     fn finish(self) -> Graph {
-        Graph { nodes: self.nodes, output: self.renamed[self.old.output.0], ..self.old.clone() }
+        let mut graph = Graph { nodes: self.nodes, output: self.renamed[self.old.output.0], ..self.old.clone() };
+        graph.named_outputs.iter_mut().for_each(|(_, value)| *value = self.renamed[value.0]);
+        graph
     }
 }
 
-/// Drops the nodes that neither the output nor the sequences' state depends on.
+/// Drops the nodes that neither an output nor the sequences' state depends on.
 fn drop_unused(graph: &Graph) -> Graph {
     let mut used = vec![false; graph.nodes.len()];
+    graph.outputs().for_each(|output| used[output.0] = true);
     for (index, node) in graph.nodes.iter().enumerate().rev() {
-        used[index] |= index == graph.output.0 || Properties::of(graph, node).state.is_some();
+        used[index] |= Properties::of(graph, node).state.is_some();
         for input in &node.inputs {
             used[input.0] |= used[index];
         }

@@ -48,7 +48,7 @@ const WRITE: bool = true;
 /// The verdict on tasks that each read or write the whole output, after these predecessors.
 fn check_tasks(tasks: &[(bool, &[usize])]) -> Check {
     let mut plan = two_layers(Options::new(1, 1), 1);
-    let (value, buffer) = (plan.graph.output, plan.output);
+    let (value, buffer) = (plan.graph.output, plan.outputs[0]);
     let task = |&(write, predecessors): &(bool, &[usize])| {
         let accesses = vec![Access { value, buffer, rows: 0..1, bytes: 0..plan.buffers[buffer].row_bytes, write }];
         let tile = Tile { stage: 0, rows: 0..1, cols: 0..1, accesses, work: Work::default(), cost: 1 };
@@ -152,7 +152,8 @@ fn bad_storage_fails() {
 #[test]
 fn rows_that_overlap_fail() {
     let problem = fault(|plan| {
-        let Buffer { location: Location::Arena { stride, .. }, row_bytes, .. } = &mut plan.buffers[plan.output] else {
+        let Buffer { location: Location::Arena { stride, .. }, row_bytes, .. } = &mut plan.buffers[plan.outputs[0]]
+        else {
             panic!("the output is in the arena")
         };
         *stride = row_bytes.next_multiple_of(64) - 64;
