@@ -26,8 +26,12 @@ const ACTIVATIONS: &[(&str, Activation)] = &[
     ("gelu_pytorch_tanh", Activation::GeluTanh),
 ];
 
+/// A model's settings, from `config.json` or GGUF metadata, by their Hugging Face names. Dots lead into nested objects.
+///
+/// A getter fails if the value is there but does not fit. If it is absent or null, the [`Setting`] says so. A GGUF key
+/// that LLaMA lacks is asked for as it stands after the architecture's name.
 #[derive(Clone)]
-pub(crate) struct Config<'a> {
+pub struct Config<'a> {
     /// `None` while only the settings are at hand.
     checkpoint: Option<&'a Checkpoint>,
     path: PathBuf,
@@ -50,18 +54,21 @@ enum Source<'a> {
 }
 
 /// A valid setting, or the error to give if it turns out to be needed.
-pub(crate) struct Setting<T>(Result<T>);
+pub struct Setting<T>(Result<T>);
 
 impl<T> Setting<T> {
-    pub(crate) fn required(self) -> Result<T> {
+    /// The value, or an error that names the missing setting.
+    pub fn required(self) -> Result<T> {
         self.0
     }
 
-    pub(crate) fn optional(self) -> Option<T> {
+    /// The value, if there is one.
+    pub fn optional(self) -> Option<T> {
         self.0.ok()
     }
 
-    pub(crate) fn or(self, default: T) -> T {
+    /// The value, or `default`.
+    pub fn or(self, default: T) -> T {
         self.0.unwrap_or(default)
     }
 }
@@ -100,7 +107,7 @@ impl<'a> Config<'a> {
     }
 
     /// The settings of one layer: its entry in `per_layer_config`, or its element of each GGUF array.
-    pub(crate) fn layer(&self, layer: usize) -> Self {
+    pub fn layer(&self, layer: usize) -> Self {
         Self { layer: Some(layer), ..self.clone() }
     }
 
@@ -126,7 +133,8 @@ impl<'a> Config<'a> {
         self.checkpoint.ok_or_else(|| Error::misread("the tensors", "there is no checkpoint"))
     }
 
-    pub(crate) fn is_gguf(&self) -> bool {
+    /// Whether the settings are a GGUF file's.
+    pub fn is_gguf(&self) -> bool {
         matches!(self.source, Source::Gguf(_))
     }
 
@@ -187,31 +195,34 @@ impl<'a> Config<'a> {
     }
 
     /// An integer from 1 to `max`.
-    pub(crate) fn size(&self, key: &str, max: usize) -> Result<Setting<usize>> {
+    pub fn size(&self, key: &str, max: usize) -> Result<Setting<usize>> {
         let cast = |value: &Json| usize::try_from(value.as_u64()?).ok().filter(|size| (1..=max).contains(size));
         self.typed(key, &format!("an integer from 1 to {max}"), cast)
     }
 
     /// An integer from 0 to `max`.
-    pub(crate) fn index(&self, key: &str, max: usize) -> Result<Setting<usize>> {
+    pub fn index(&self, key: &str, max: usize) -> Result<Setting<usize>> {
         let cast = |value: &Json| usize::try_from(value.as_u64()?).ok().filter(|&index| index <= max);
         self.typed(key, &format!("an integer from 0 to {max}"), cast)
     }
 
-    pub(crate) fn number(&self, key: &str) -> Result<Setting<f32>> {
+    /// A number that is finite in `f32`.
+    pub fn number(&self, key: &str) -> Result<Setting<f32>> {
         self.typed(key, "a number", |value| Some(value.as_f64()? as f32).filter(|x| x.is_finite()))
     }
 
-    pub(crate) fn activation(&self, key: &str) -> Result<Setting<Activation>> {
+    /// The name of one of the built-in activation functions.
+    pub fn activation(&self, key: &str) -> Result<Setting<Activation>> {
         self.choice(key, ACTIVATIONS)
     }
 
-    pub(crate) fn vocab_size(&self) -> Result<usize> {
+    /// The setting `vocab_size`, which must be there.
+    pub fn vocab_size(&self) -> Result<usize> {
         self.size("vocab_size", limits::VOCAB)?.required()
     }
 
     /// Whether one matrix may serve as both the embeddings and the output projection.
-    pub(crate) fn may_tie(&self, default: bool) -> Result<bool> {
+    pub fn may_tie(&self, default: bool) -> Result<bool> {
         // Versions of transformers differ on which of a multimodal model's two settings counts.
         let outer = self.is_nested && self.outermost().flag("tie_word_embeddings")?.or(true);
         Ok(self.flag("tie_word_embeddings")?.or(default) || outer)
@@ -230,41 +241,43 @@ impl<'a> Config<'a> {
     }
 
     /// A number that is positive and finite in `f32`.
-    pub(crate) fn positive(&self, key: &str) -> Result<Setting<f64>> {
+    pub fn positive(&self, key: &str) -> Result<Setting<f64>> {
         self.typed(key, "a positive number", |value| value.as_f64().filter(|&x| x > 0.0 && (x as f32).is_normal()))
     }
 
-    pub(crate) fn flag(&self, key: &str) -> Result<Setting<bool>> {
+    /// True or false.
+    pub fn flag(&self, key: &str) -> Result<Setting<bool>> {
         self.typed(key, "true or false", Json::as_bool)
     }
 
     /// One of the named `choices`; any other name is unsupported.
-    pub(crate) fn choice<T: Copy>(&self, key: &str, choices: &[(&str, T)]) -> Result<Setting<T>> {
+    pub fn choice<T: Copy>(&self, key: &str, choices: &[(&str, T)]) -> Result<Setting<T>> {
         let names = format!("one of: {}", choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", "));
         let cast = |value: &Json| choices.iter().find(|(name, _)| value == name).map(|&(_, choice)| choice);
         self.typed(key, &names, cast).map_err(|_| self.unsupported(key, &names))
     }
 
     /// Whether `key` turns something on: it is present, and not zero, false or empty.
-    pub(crate) fn is_set(&self, key: &str) -> bool {
+    pub fn is_set(&self, key: &str) -> bool {
         let is_off = |value: &Json| *value == 0.0 || *value == false || value.as_object().is_some_and(|o| o.is_empty());
         !self.find(key).as_deref().is_none_or(is_off)
     }
 
     /// Refuses the model if `key` [is set](Self::is_set).
-    pub(crate) fn refuse(&self, key: &str, supported: &str) -> Result<()> {
+    pub fn refuse(&self, key: &str, supported: &str) -> Result<()> {
         if self.is_set(key) { Err(self.unsupported(key, supported)) } else { Ok(()) }
     }
 
     /// Refuses the model if `key` is present with any value but `only`.
-    pub(crate) fn refuse_unless<T>(&self, key: &str, only: T, supported: &str) -> Result<()>
+    pub fn refuse_unless<T>(&self, key: &str, only: T, supported: &str) -> Result<()>
     where
         Json: PartialEq<T>,
     {
         if self.find(key).is_some_and(|value| *value != only) { Err(self.unsupported(key, supported)) } else { Ok(()) }
     }
 
-    pub(crate) fn unsupported(&self, key: &str, supported: &str) -> Error {
+    /// The error for a value of `key` that the equations do not cover. `supported` follows "use a model with".
+    pub fn unsupported(&self, key: &str, supported: &str) -> Error {
         let (path, field, value) = self.describe(key);
         Error::Unsupported { path, field, value, supported: supported.to_owned() }
     }
@@ -282,7 +295,8 @@ impl<'a> Config<'a> {
         Error::Unsupported { path, field, value, supported }
     }
 
-    pub(crate) fn invalid(&self, key: &str, expected: &str) -> Error {
+    /// The error for a value of `key` that makes no sense. `expected` follows "must be".
+    pub fn invalid(&self, key: &str, expected: &str) -> Error {
         let (path, field, value) = self.describe(key);
         Error::Config { path, field, value, expected: expected.to_owned() }
     }
@@ -292,7 +306,8 @@ impl<'a> Config<'a> {
         (self.path(), if self.is_nested { format!("{TEXT}.{}", self.field(key)) } else { self.field(key) }, value)
     }
 
-    pub(crate) fn typed<T>(&self, key: &str, expected: &str, cast: impl Fn(&Json) -> Option<T>) -> Result<Setting<T>> {
+    /// Any other setting, such as a list. `cast` gives `None` for a value that is not what is `expected`.
+    pub fn typed<T>(&self, key: &str, expected: &str, cast: impl Fn(&Json) -> Option<T>) -> Result<Setting<T>> {
         let invalid = || self.invalid(key, expected);
         match self.find(key) {
             Some(value) => cast(&value).map(|value| Setting(Ok(value))).ok_or_else(invalid),

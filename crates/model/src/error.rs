@@ -104,6 +104,15 @@ pub enum Error {
         /// Why it cannot be read.
         problem: &'static str,
     },
+    /// An architecture cannot be [registered](crate::architecture::register), or has built a graph that cannot run.
+    #[error("architecture `{name}`: {problem}")]
+    #[non_exhaustive]
+    Architecture {
+        /// Its name.
+        name: &'static str,
+        /// What is wrong with it.
+        problem: String,
+    },
     /// A tensor is missing, or its type is unsupported.
     #[error(transparent)]
     Weights(#[from] corewise_weights::Error),

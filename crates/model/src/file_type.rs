@@ -46,15 +46,20 @@ file_types! {
 
 /// What a matrix does. Mixes give more bits to some roles.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Role {
+#[non_exhaustive]
+pub enum Role {
     /// The projection to logits, even if it also serves as the embeddings.
     Logits,
     /// The values of attention, whose heads each serve `group` query heads.
     Values {
+        /// The query heads for each key/value head.
         group: usize,
     },
+    /// The keys of attention.
     Keys,
+    /// The projection after attention.
     AttentionOutput,
+    /// The last matrix of a feed-forward network.
     FeedForwardOutput,
     /// Too small to be worth quantising: a table of positions, a classifier, or a router.
     Kept,
@@ -62,6 +67,7 @@ pub(crate) enum Role {
     Unconverted,
     /// Embeddings that are read a row at a time from the file. Only an export converts them.
     Table,
+    /// Any other, which gets the mix's usual type.
     Other,
 }
 

@@ -1,16 +1,20 @@
 //! What an architecture makes of a checkpoint.
 
-use corewise_graph::Graph;
+use corewise_graph::{Graph, Value};
 
+use crate::config::Config;
+use crate::error::Result;
 use crate::generation::GenerationConfig;
-use crate::head::Head;
+use crate::head::{self, Head, Pooler};
+use crate::net::Net;
+use crate::stack::Stack;
 
 /// Labels and values for a model's summary.
 type Lines = Vec<(&'static str, String)>;
 
 /// A model's graph, and an encoder-decoder's second one, with the facts that go with them.
 #[derive(Debug)]
-pub(crate) struct Graphs {
+pub struct Graphs {
     pub(crate) main: Graph,
     pub(crate) encoder: Option<(Graph, GenerationConfig)>,
     pub(crate) head: Option<Head>,
@@ -20,8 +24,23 @@ pub(crate) struct Graphs {
 }
 
 impl Graphs {
-    pub(crate) fn decoder(main: Graph, context_length: usize, vocab_size: usize, details: Lines) -> Self {
+    /// A decoder, whose graph gives `vocab_size` logits. `details` are labels and values for its summary.
+    pub fn decoder(main: Graph, context_length: usize, vocab_size: usize, details: Lines) -> Self {
         Self { main, encoder: None, head: None, context_length, vocab_size, details }
+    }
+
+    /// An encoder, whose `stack` has left each token's state in `x`. Its class in `architectures` decides whether it
+    /// embeds, labels tokens or labels sequences.
+    pub fn with_head(
+        config: &Config<'_>,
+        net: &mut Net<'_>,
+        stack: &Stack,
+        x: Value,
+        pooler: Pooler,
+        context_length: usize,
+    ) -> Result<Self> {
+        let (graph, head) = head::finish(config, net, x, stack.hidden, pooler)?;
+        Ok(Self::encoder(graph, head, context_length, config.vocab_size()?, stack.details()))
     }
 
     pub(crate) fn encoder(main: Graph, head: Head, context_length: usize, vocab_size: usize, details: Lines) -> Self {

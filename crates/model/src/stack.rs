@@ -14,30 +14,42 @@ pub(crate) type Projections = [&'static str; 4];
 
 /// The keys of `config.json` that hold a stack's settings.
 #[derive(Clone, Copy)]
-pub(crate) struct Keys {
-    pub(crate) layers: &'static str,
-    pub(crate) hidden: &'static str,
-    pub(crate) heads: &'static str,
-    pub(crate) ffn: &'static str,
+pub struct Keys {
+    /// The number of layers.
+    pub layers: &'static str,
+    /// The features of the residual stream.
+    pub hidden: &'static str,
+    /// The number of heads.
+    pub heads: &'static str,
+    /// The features within the feed-forward network.
+    pub ffn: &'static str,
     /// With the function that applies if the key is absent.
-    pub(crate) activation: (&'static str, Activation),
+    pub activation: (&'static str, Activation),
 }
 
+/// The sizes of the original transformer's layers, which have multi-head attention and a plain feed-forward network.
 #[derive(Clone, Copy)]
-pub(crate) struct Stack {
-    pub(crate) layers: usize,
-    pub(crate) hidden: usize,
-    pub(crate) heads: usize,
-    pub(crate) head_dim: usize,
-    pub(crate) ffn: usize,
-    pub(crate) activation: Activation,
-    pub(crate) bias: Bias,
+pub struct Stack {
+    /// The number of layers.
+    pub layers: usize,
+    /// The features of the residual stream.
+    pub hidden: usize,
+    /// The number of heads.
+    pub heads: usize,
+    /// The features of one head.
+    pub head_dim: usize,
+    /// The features within the feed-forward network.
+    pub ffn: usize,
+    /// Its non-linearity.
+    pub activation: Activation,
+    /// Whether the linear layers add biases.
+    pub bias: Bias,
 }
 
 impl Stack {
     /// A stack with biases, whose heads divide its features among them. The feed-forward size defaults to four times
     /// the hidden size; the tensors' shapes expose a wrong guess.
-    pub(crate) fn read(config: &Config<'_>, keys: Keys) -> Result<Self> {
+    pub fn read(config: &Config<'_>, keys: Keys) -> Result<Self> {
         config.refuse("pruned_heads", "no pruned heads")?;
         config.refuse("add_cross_attention", "no added cross-attention")?;
         let hidden = config.size(keys.hidden, limits::WIDTH)?.required()?;
@@ -57,7 +69,8 @@ impl Stack {
         })
     }
 
-    pub(crate) fn details(&self) -> Vec<(&'static str, String)> {
+    /// Its sizes, for a model's summary.
+    pub fn details(&self) -> Vec<(&'static str, String)> {
         vec![
             ("layers", self.layers.to_string()),
             ("hidden size", self.hidden.to_string()),
@@ -66,14 +79,8 @@ impl Stack {
         ]
     }
 
-    /// `Wo · attention(Wq · x, Wk · x, Wv · x)`.
-    pub(crate) fn self_attention(
-        &self,
-        net: &mut Net<'_>,
-        names: Projections,
-        x: Value,
-        how: Attention,
-    ) -> Result<Value> {
+    /// `Wo · attention(Wq · x, Wk · x, Wv · x)`. `names` are the modules of Wq, Wk, Wv and Wo.
+    pub fn self_attention(&self, net: &mut Net<'_>, names: Projections, x: Value, how: Attention) -> Result<Value> {
         let q = self.queries(net, names, x)?;
         let kv = self.cache(net, names, x)?;
         self.attend(net, names, q, kv, how)
@@ -106,7 +113,7 @@ impl Stack {
     }
 
     /// `Wdown · activation(Wup · x)`.
-    pub(crate) fn feed_forward(&self, net: &mut Net<'_>, [up, down]: [&str; 2], x: Value) -> Result<Value> {
+    pub fn feed_forward(&self, net: &mut Net<'_>, [up, down]: [&str; 2], x: Value) -> Result<Value> {
         let x = net.linear(up, x, [self.ffn, self.hidden], self.bias, Role::Other)?;
         let x = net.ops.activate(x, self.activation)?;
         net.linear(down, x, [self.hidden, self.ffn], self.bias, Role::FeedForwardOutput)
@@ -122,7 +129,7 @@ impl Stack {
     }
 
     /// `x + layer(layer_norm(x))`.
-    pub(crate) fn pre_norm(
+    pub fn pre_norm(
         &self,
         net: &mut Net<'_>,
         (norm, eps): (&str, f32),
@@ -135,7 +142,7 @@ impl Stack {
     }
 
     /// `layer_norm(x + layer(x))`.
-    pub(crate) fn post_norm(
+    pub fn post_norm(
         &self,
         net: &mut Net<'_>,
         (norm, eps): (&str, f32),

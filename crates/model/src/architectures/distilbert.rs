@@ -6,7 +6,7 @@ use crate::config::Config;
 use crate::error::Result;
 use crate::file_type::Role;
 use crate::graphs::Graphs;
-use crate::head::{self, Pooler};
+use crate::head::Pooler;
 use crate::limits;
 use crate::net::Net;
 use crate::stack::{Keys, Projections, Stack};
@@ -40,6 +40,5 @@ pub(super) fn build(config: &Config<'_>, net: &mut Net<'_>) -> Result<Graphs> {
         c.post_norm(net, ("output_layer_norm", EPS), x, |net, x| c.feed_forward(net, ["ffn.lin1", "ffn.lin2"], x))
     })?;
 
-    let (graph, head) = head::finish(config, net, x, c.hidden, POOLER)?;
-    Ok(Graphs::encoder(graph, head, context, vocab, c.details()))
+    Graphs::with_head(config, net, c, x, POOLER, context)
 }

@@ -21,19 +21,23 @@ mod qwen;
 pub(crate) mod qwen3_5;
 mod qwen3_5_moe;
 mod qwen3_moe;
+pub(crate) mod registry;
 mod smollm3;
 mod t5;
 
 use crate::config::Config;
 use crate::dialect::{Dialect, ExpertLayout, Names};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::graphs::Graphs;
 use crate::net::Net;
 
 type Build = fn(&Config<'_>, &mut Net<'_>) -> Result<Graphs>;
 
-/// `model_type` in `config.json`, the equations, and the files' conventions. A GGUF file gets the first row of its name.
-const ARCHITECTURES: &[(&str, Build, &Dialect)] = &[
+/// `model_type` in `config.json`, the equations, and the files' conventions.
+type Row = (&'static str, Build, &'static Dialect);
+
+/// A GGUF file gets the first row of its name.
+const ARCHITECTURES: &[Row] = &[
     ("llama", llama::build, &llama::LLAMA),
     ("mistral", llama::build, &llama::MISTRAL),
     ("mixtral", mixtral::build, &mixtral::DIALECT),
@@ -90,12 +94,13 @@ impl<'a> Architecture<'a> {
         if config.is_gguf() {
             return Self::identify_gguf(config);
         }
-        let plain = ARCHITECTURES.iter().map(|(name, ..)| (*name, (*name, None)));
+        let table = registry::rows();
+        let plain = table.iter().map(|(name, ..)| (*name, (*name, None)));
         let multimodal = MULTIMODAL.iter().map(|&(name, decoder)| (name, (name, Some(decoder))));
         let (name, decoder) = config.choice("model_type", &Vec::from_iter(plain.chain(multimodal)))?.required()?;
         let config = if decoder.is_some() { config.text()? } else { config };
-        let rows: Vec<_> = ARCHITECTURES.iter().map(|row| (row.0, row)).collect();
-        let &(_, build, dialect) = match ARCHITECTURES.iter().find(|row| Some(row.0) == decoder) {
+        let rows: Vec<_> = table.iter().map(|row| (row.0, row)).collect();
+        let &(_, build, dialect) = match table.iter().find(|row| Some(row.0) == decoder) {
             Some(default) => config.choice("model_type", &rows)?.or(default),
             None => config.choice("model_type", &rows)?.required()?,
         };
@@ -108,7 +113,8 @@ impl<'a> Architecture<'a> {
             return Err(config.unsupported("model_type", supported));
         }
         config.refuse_unless("general.type", "model", "all its weights in the file")?;
-        let mut rows: Vec<_> = ARCHITECTURES.iter().filter_map(|row| Some((row.2.gguf?.name, row))).collect();
+        let table = registry::rows();
+        let mut rows: Vec<_> = table.iter().filter_map(|row| Some((row.2.gguf?.name, row))).collect();
         rows.dedup_by_key(|(name, _)| *name);
         let rows: Vec<_> = rows.into_iter().map(|(name, row)| (name, (name, row))).collect();
         let (name, &(_, build, dialect)) = config.choice("model_type", &rows)?.required()?;
@@ -127,6 +133,9 @@ impl<'a> Architecture<'a> {
             config.refuse("quantization_config", "unquantised safetensors, or a GGUF file")?;
         }
         let graphs = (self.build)(&self.config, net)?;
+        if let Some(problem) = registry::fault(&graphs, net) {
+            return Err(Error::Architecture { name: self.name, problem });
+        }
         if graphs.head.is_none() && file.task()?.is_some_and(|task| !GENERATIVE_TASKS.contains(&&*task)) {
             return Err(file.unsupported("architectures", "a head that generates text, or a BERT-like encoder"));
         }

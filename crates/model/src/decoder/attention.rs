@@ -24,29 +24,37 @@ const LOCAL_KEYS: Names = &[
     ("rope.dimension_count", "rope.dimension_count_swa"),
 ];
 
+/// Rotary, grouped-query attention, in the module `self_attn`. [`apply`](Self::apply) is all of it, and the other methods
+/// are its steps.
 #[derive(Clone)]
-pub(crate) struct SelfAttention {
+pub struct SelfAttention {
     decoder: Decoder,
-    pub(crate) heads: usize,
-    pub(crate) kv_heads: usize,
-    pub(crate) head_dim: usize,
-    pub(crate) mask: Mask,
+    /// Query heads.
+    pub heads: usize,
+    /// Key/value heads.
+    pub kv_heads: usize,
+    /// The features of one head.
+    pub head_dim: usize,
+    /// Which keys a query sees.
+    pub mask: Mask,
     pub(crate) rope: Option<Rope>,
     /// In place of `1 / sqrt(head_dim)`.
-    pub(crate) scale: Option<f32>,
+    pub scale: Option<f32>,
     /// Whether each head of the queries and keys is normalised before it is rotated.
-    pub(crate) head_norms: bool,
+    pub head_norms: bool,
     /// Whether Wq has a gate's rows after those of each head.
     pub(crate) has_gate: bool,
     /// Whether each head's softmax has a learned score of its own beside those of the keys.
-    pub(crate) has_sinks: bool,
-    pub(crate) qkv_bias: Bias,
-    pub(crate) output_bias: Bias,
+    pub has_sinks: bool,
+    /// Whether Wq, Wk and Wv add biases.
+    pub qkv_bias: Bias,
+    /// Whether Wo adds one.
+    pub output_bias: Bias,
 }
 
 impl SelfAttention {
     /// The attention of a model whose layers are all alike.
-    pub(crate) fn uniform(config: &Config<'_>, decoder: &Decoder) -> Result<Self> {
+    pub fn uniform(config: &Config<'_>, decoder: &Decoder) -> Result<Self> {
         const UNIFORM: &str = "the same attention in every layer";
         config.refuse("sliding_window_pattern", UNIFORM)?;
         config.refuse("per_layer_config", UNIFORM)?;
@@ -83,11 +91,18 @@ impl SelfAttention {
         })
     }
 
-    pub(crate) fn apply(&self, net: &mut Net<'_>, x: Value) -> Result<Value> {
+    /// Its result for `x`.
+    pub fn apply(&self, net: &mut Net<'_>, x: Value) -> Result<Value> {
         let q = self.queries(net, x)?;
         let kv = self.cache(net, x)?;
         let mixed = self.attend(net, q, kv)?;
         self.output(net, mixed)
+    }
+
+    /// The same for a layer that has no positions.
+    #[must_use]
+    pub fn without_rope(self) -> Self {
+        Self { rope: None, ..self }
     }
 
     /// Wq, Wk and Wv.
@@ -97,13 +112,14 @@ impl SelfAttention {
         Projection::fusable("self_attn.qkv_proj", parts, self.decoder.hidden)
     }
 
-    pub(crate) fn queries(&self, net: &mut Net<'_>, x: Value) -> Result<Value> {
+    /// `Wq · x`, [rotated](Self::rotate).
+    pub fn queries(&self, net: &mut Net<'_>, x: Value) -> Result<Value> {
         let q = net.project(self.projections()[0], x, self.qkv_bias, Role::Other)?;
         self.rotate(net, "self_attn.q_norm", q)
     }
 
     /// Stores the keys and values in a new layer of the cache.
-    pub(crate) fn cache(&self, net: &mut Net<'_>, x: Value) -> Result<Kv> {
+    pub fn cache(&self, net: &mut Net<'_>, x: Value) -> Result<Kv> {
         let k = net.project(self.projections()[1], x, self.qkv_bias, Role::Keys)?;
         let k = self.rotate(net, "self_attn.k_norm", k)?;
         let v = self.values(net, x)?;
@@ -115,7 +131,7 @@ impl SelfAttention {
     }
 
     /// Applies the head's `norm`, if the model has those, and then RoPE.
-    pub(crate) fn rotate(&self, net: &mut Net<'_>, norm: &str, mut x: Value) -> Result<Value> {
+    pub fn rotate(&self, net: &mut Net<'_>, norm: &str, mut x: Value) -> Result<Value> {
         if self.head_norms {
             x = net.rms_norm(norm, x, self.head_dim, self.decoder.eps)?;
         }
@@ -124,7 +140,8 @@ impl SelfAttention {
         Ok(net.ops.partial_rope(x, angles, pairs, self.head_dim)?)
     }
 
-    pub(crate) fn attend(&self, net: &mut Net<'_>, q: Value, kv: Kv) -> Result<Value> {
+    /// The mix of the values in `kv` for each head of `q`.
+    pub fn attend(&self, net: &mut Net<'_>, q: Value, kv: Kv) -> Result<Value> {
         let Self { heads, kv_heads, head_dim, .. } = *self;
         net.details.add("heads", format!("{heads} query, {kv_heads} key/value, of size {head_dim}"));
         if let Some(rope) = &self.rope {
@@ -140,7 +157,8 @@ impl SelfAttention {
         Ok(net.ops.attention(q, kv, if let Some(scale) = self.scale { how.scale(scale) } else { how })?)
     }
 
-    pub(crate) fn output(&self, net: &mut Net<'_>, mixed: Value) -> Result<Value> {
+    /// `Wo · mixed`.
+    pub fn output(&self, net: &mut Net<'_>, mixed: Value) -> Result<Value> {
         let shape = [self.decoder.hidden, self.heads * self.head_dim];
         net.linear("self_attn.o_proj", mixed, shape, self.output_bias, Role::AttentionOutput)
     }

@@ -14,19 +14,23 @@ use crate::limits;
 use crate::net::{Bias, Net};
 use crate::projection::Projection;
 
+/// `Wdown · (activation(Wgate · x) ⊙ Wup · x)`, in the module `mlp`.
 #[derive(Clone, Copy)]
-pub(crate) struct FeedForward {
+pub struct FeedForward {
     /// The module that holds its three matrices.
     module: &'static str,
     hidden: usize,
-    pub(crate) width: usize,
-    pub(crate) activation: Activation,
-    pub(crate) bias: Bias,
+    /// The features between its matrices.
+    pub width: usize,
+    /// What is applied to the gate.
+    pub activation: Activation,
+    /// Whether its matrices add biases.
+    pub bias: Bias,
 }
 
 impl FeedForward {
     /// `activation` applies unless the file names another.
-    pub(crate) fn read(config: &Config<'_>, decoder: &Decoder, activation: Activation) -> Result<Self> {
+    pub fn read(config: &Config<'_>, decoder: &Decoder, activation: Activation) -> Result<Self> {
         Ok(Self {
             module: "mlp",
             hidden: decoder.hidden,
@@ -37,12 +41,13 @@ impl FeedForward {
     }
 
     /// The expert that every token goes through, beside those that it is routed to.
-    pub(crate) fn shared_expert(config: &Config<'_>, decoder: &Decoder, activation: Activation) -> Result<Self> {
+    pub fn shared_expert(config: &Config<'_>, decoder: &Decoder, activation: Activation) -> Result<Self> {
         let config = config.preferring(&[("intermediate_size", "shared_expert_intermediate_size")]);
         Ok(Self { module: "mlp.shared_expert", ..Self::read(&config, decoder, activation)? })
     }
 
-    pub(crate) fn apply(&self, net: &mut Net<'_>, x: Value) -> Result<Value> {
+    /// Its result for `x`.
+    pub fn apply(&self, net: &mut Net<'_>, x: Value) -> Result<Value> {
         net.details.add("feed-forward size", self.width.to_string());
         let [gate, up, fused, down] = ["gate", "up", "gate_up", "down"].map(|it| format!("{}.{it}_proj", self.module));
         let [gate, up] = Projection::fusable(&fused, [(&gate, self.width), (&up, self.width)], self.hidden);

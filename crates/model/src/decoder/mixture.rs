@@ -17,8 +17,9 @@ use crate::net::{ExpertMatrix, ExpertSizes, Net};
 /// transformers takes either name for the number of experts.
 pub(super) const COUNT: Names = &[("num_local_experts", "num_experts")];
 
+/// A router, in `mlp.gate`, and gated feed-forward networks, in `mlp.experts`, of which each token uses a few.
 #[derive(Clone, Copy)]
-pub(crate) struct Mixture {
+pub struct Mixture {
     pub(crate) sizes: ExpertSizes,
     active: usize,
     pub(crate) activation: Activation,
@@ -30,7 +31,7 @@ pub(crate) struct Mixture {
 
 impl Mixture {
     /// `activation` applies unless the file names another.
-    pub(crate) fn read(config: &Config<'_>, decoder: &Decoder, activation: Activation) -> Result<Self> {
+    pub fn read(config: &Config<'_>, decoder: &Decoder, activation: Activation) -> Result<Self> {
         if config.index("expert_group_count", limits::EXPERTS)?.or(1) > 1 {
             return Err(config.unsupported("expert_group_count", "a router that chooses among all the experts"));
         }
@@ -46,7 +47,8 @@ impl Mixture {
         })
     }
 
-    pub(crate) fn apply(&self, net: &mut Net<'_>, x: Value, scoring: Scoring) -> Result<Value> {
+    /// The weighted sum of what each token's experts make of `x`.
+    pub fn apply(&self, net: &mut Net<'_>, x: Value, scoring: Scoring) -> Result<Value> {
         let routing = self.route(net, x, scoring)?;
         let y = self.experts(net, x, routing)?;
         Ok(net.ops.combine(y, routing)?)

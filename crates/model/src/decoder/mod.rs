@@ -14,10 +14,10 @@ use crate::graphs::Graphs;
 use crate::limits;
 use crate::net::Net;
 
-pub(crate) use attention::SelfAttention;
-pub(crate) use feed_forward::FeedForward;
+pub use attention::SelfAttention;
+pub use feed_forward::FeedForward;
 pub(crate) use layer_types::LayerTypes;
-pub(crate) use mixture::Mixture;
+pub use mixture::Mixture;
 
 /// Keys of GGUF files that have a supported architecture's name but other equations, and what is supported instead.
 const VARIANTS: &[(&str, &str)] = &[
@@ -28,26 +28,34 @@ const VARIANTS: &[(&str, &str)] = &[
 
 /// All of a decoder but what its layers do.
 #[derive(Clone, Copy)]
-pub(crate) struct Decoder {
-    pub(crate) vocab: usize,
-    pub(crate) context: usize,
-    pub(crate) layers: usize,
-    pub(crate) hidden: usize,
+pub struct Decoder {
+    /// The number of token ids.
+    pub vocab: usize,
+    /// The most tokens in a sequence.
+    pub context: usize,
+    /// The number of layers.
+    pub layers: usize,
+    /// The features of the residual stream.
+    pub hidden: usize,
     /// The experts of each mixture; 0 if there are none.
     pub(crate) experts: usize,
-    pub(crate) eps: f32,
+    /// Added under each RMS norm's root.
+    pub eps: f32,
     /// Whether one matrix may serve as both the embeddings and the output projection.
-    pub(crate) may_tie: bool,
-    pub(crate) embedding_scale: f32,
+    pub may_tie: bool,
+    /// The factor on the embeddings.
+    pub embedding_scale: f32,
     /// The factor on what [`pre_norm`](Self::pre_norm) adds to the residual stream.
-    pub(crate) residual_scale: f32,
-    pub(crate) logit_scale: f32,
+    pub residual_scale: f32,
+    /// The factor on the logits.
+    pub logit_scale: f32,
     /// Logits become `cap · tanh(logits / cap)`.
-    pub(crate) logit_cap: Option<f32>,
+    pub logit_cap: Option<f32>,
 }
 
 impl Decoder {
-    pub(crate) fn read(config: &Config<'_>) -> Result<Self> {
+    /// Reads LLaMA's settings. Each factor starts as 1.
+    pub fn read(config: &Config<'_>) -> Result<Self> {
         if config.dialect().experts.is_none() {
             config.refuse("num_local_experts", "no experts, or an architecture that has them")?;
         }
@@ -74,11 +82,7 @@ impl Decoder {
     }
 
     /// The graph that embeds each token, passes it through every `layer`, and gives logits.
-    pub(crate) fn build(
-        &self,
-        net: &mut Net<'_>,
-        layer: impl FnMut(&mut Net<'_>, Value) -> Result<Value>,
-    ) -> Result<Graphs> {
+    pub fn build(&self, net: &mut Net<'_>, layer: impl FnMut(&mut Net<'_>, Value) -> Result<Value>) -> Result<Graphs> {
         net.depth.experts = self.experts;
         let vocabulary = net.vocabulary(&["model.embed_tokens"], "lm_head", [self.vocab, self.hidden], self.may_tie);
         let x = net.embed(vocabulary)?;
@@ -98,12 +102,13 @@ impl Decoder {
         Ok(Graphs::decoder(net.finish(logits)?, self.context, self.vocab, details))
     }
 
-    pub(crate) fn norm(&self, net: &mut Net<'_>, module: &str, x: Value) -> Result<Value> {
+    /// The RMS norm of the residual stream whose gain is in `module`.
+    pub fn norm(&self, net: &mut Net<'_>, module: &str, x: Value) -> Result<Value> {
         net.rms_norm(module, x, self.hidden, self.eps)
     }
 
     /// `x + layer(rms_norm(x))`.
-    pub(crate) fn pre_norm(
+    pub fn pre_norm(
         &self,
         net: &mut Net<'_>,
         norm: &str,

@@ -68,10 +68,13 @@ pub(crate) enum Head {
 
 /// The modules of `classifier · activation(dense · x)`, which labels a sequence by its first token.
 #[derive(Clone, Copy)]
-pub(crate) struct Pooler {
-    pub(crate) dense: &'static str,
-    pub(crate) activation: Activation,
-    pub(crate) classifier: &'static str,
+pub struct Pooler {
+    /// The first linear layer.
+    pub dense: &'static str,
+    /// What follows it.
+    pub activation: Activation,
+    /// The linear layer that gives the logits.
+    pub classifier: &'static str,
 }
 
 /// Ends an encoder's graph with the head that its class calls for.

@@ -18,9 +18,12 @@ pub(crate) use experts::{ExpertMatrix, ExpertSizes};
 
 /// Whether a linear layer adds a bias.
 #[derive(Clone, Copy)]
-pub(crate) enum Bias {
+pub enum Bias {
+    /// It does not.
     Never,
+    /// It does, and the checkpoint must have one.
     Always,
+    /// It does if the checkpoint has one.
     IfStored,
 }
 
@@ -31,24 +34,24 @@ impl From<bool> for Bias {
 }
 
 impl Bias {
-    /// GGUF has no keys for biases: which tensors it stores says it all.
-    pub(crate) fn read(config: &Config<'_>, key: &str) -> Result<Self> {
+    /// As the flag `key` says. GGUF has no keys for biases: which tensors it stores says it all.
+    pub fn read(config: &Config<'_>, key: &str) -> Result<Self> {
         Ok(if config.is_gguf() { Self::IfStored } else { config.flag(key)?.or(false).into() })
     }
 }
 
 /// The modules that hold the token embeddings and the projection to logits, which may be one.
 #[derive(Clone, Copy)]
-pub(crate) struct Vocabulary {
+pub struct Vocabulary {
     input: &'static str,
     output: &'static str,
     shape: [usize; 2],
 }
 
 /// A graph under construction, and the checkpoint that its weights come from.
-pub(crate) struct Net<'a> {
-    /// For the ops that have no weights.
-    pub(crate) ops: GraphBuilder,
+pub struct Net<'a> {
+    /// For the ops that have no weights, and for those whose weights this type has declared.
+    pub ops: GraphBuilder,
     /// The weights of this graph and of those finished before it.
     pub(crate) inventory: Inventory,
     pub(crate) details: Details,
@@ -74,22 +77,28 @@ impl<'a> Net<'a> {
     }
 
     /// Ends this graph, and starts another.
-    pub(crate) fn finish(&mut self, output: Value) -> Result<Graph> {
+    pub fn finish(&mut self, output: Value) -> Result<Graph> {
         self.angles.clear();
         Ok(std::mem::take(&mut self.ops).finish(output)?)
     }
 
     /// Whether the tensors are as transformers saves them, and not as llama.cpp's converter leaves them.
-    pub(crate) fn is_folder(&self) -> bool {
+    pub fn is_folder(&self) -> bool {
         self.tensors.is_folder()
     }
 
-    pub(crate) fn is_stored(&self, tensor: &str) -> bool {
+    /// Whether the checkpoint has this tensor, in the present module. It is false while only settings are checked.
+    pub fn is_stored(&self, tensor: &str) -> bool {
         self.tensors.contains(tensor)
     }
 
+    /// The number of the layer that [`stack`](Self::stack) is building.
+    pub fn layer(&self) -> usize {
+        self.depth.layer
+    }
+
     /// Runs `body` with module names relative to `name`, which also labels its ops.
-    pub(crate) fn module<T>(&mut self, name: &str, body: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    pub fn module<T>(&mut self, name: &str, body: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.within(format!("{}{name}.", self.tensors.prefix), body)
     }
 
@@ -102,7 +111,7 @@ impl<'a> Net<'a> {
     }
 
     /// Runs `body` with whole module names, wherever it is called from.
-    pub(crate) fn root<T>(&mut self, body: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    pub fn root<T>(&mut self, body: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.within(String::new(), body)
     }
 
@@ -119,7 +128,7 @@ impl<'a> Net<'a> {
     }
 
     /// Passes `x` through the modules `name.0`, `name.1` and so on.
-    pub(crate) fn stack(
+    pub fn stack(
         &mut self,
         name: &str,
         layers: usize,
@@ -133,14 +142,7 @@ impl<'a> Net<'a> {
     }
 
     /// `x · weightᵀ + bias`, for a weight of `[outputs, inputs]`.
-    pub(crate) fn linear(
-        &mut self,
-        module: &str,
-        x: Value,
-        shape: [usize; 2],
-        bias: Bias,
-        role: Role,
-    ) -> Result<Value> {
+    pub fn linear(&mut self, module: &str, x: Value, shape: [usize; 2], bias: Bias, role: Role) -> Result<Value> {
         self.project(Projection::new(module, shape), x, bias, role)
     }
 
@@ -161,7 +163,7 @@ impl<'a> Net<'a> {
     }
 
     /// `x · weight + bias`, for a weight of `[inputs, outputs]`. It holds one part of `outputs` for each of `roles`.
-    pub(crate) fn conv1d<const N: usize>(
+    pub fn conv1d<const N: usize>(
         &mut self,
         module: &str,
         x: Value,
@@ -194,25 +196,26 @@ impl<'a> Net<'a> {
     }
 
     /// Normalises each run of `width` features.
-    pub(crate) fn rms_norm(&mut self, module: &str, x: Value, width: usize, eps: f32) -> Result<Value> {
+    pub fn rms_norm(&mut self, module: &str, x: Value, width: usize, eps: f32) -> Result<Value> {
         let map = if self.tensors.dialect.zero_centred_gains && self.is_folder() { Map::PlusOne } else { Map::Same };
         let gain = self.vector(&format!("{module}.weight"), width, map)?;
         Ok(self.ops.rms_norm(x, gain, eps)?)
     }
 
-    pub(crate) fn layer_norm(&mut self, module: &str, x: Value, width: usize, eps: f32) -> Result<Value> {
+    /// A layer norm over `width` features, with its gain and its bias.
+    pub fn layer_norm(&mut self, module: &str, x: Value, width: usize, eps: f32) -> Result<Value> {
         let gain = self.vector(&format!("{module}.weight"), width, Map::Same)?;
         let y = self.ops.layer_norm(x, gain, eps)?;
         self.add_bias(Projection::new(module, [width, 1]), y, Bias::Always)
     }
 
     /// `x * factor`, with no op for a factor of 1.
-    pub(crate) fn scale(&mut self, x: Value, factor: f32) -> Result<Value> {
+    pub fn scale(&mut self, x: Value, factor: f32) -> Result<Value> {
         Ok(if factor == 1.0 { x } else { self.ops.scale(x, factor)? })
     }
 
     /// RoPE's angles, made once for all the layers that turn alike, and the features that they pair up.
-    pub(crate) fn angles(&mut self, frequencies: Vec<f32>, magnitude: f32) -> Result<(Value, RopePairs)> {
+    pub fn angles(&mut self, frequencies: Vec<f32>, magnitude: f32) -> Result<(Value, RopePairs)> {
         let pairs = self.tensors.dialect.gguf.filter(|_| !self.is_folder()).map_or(RopePairs::Halves, |it| it.pairs);
         if let Some(&(.., angles)) = self.angles.iter().find(|known| (&known.0, known.1) == (&frequencies, magnitude)) {
             return Ok((angles, pairs));
@@ -224,7 +227,7 @@ impl<'a> Net<'a> {
 
     /// The embeddings are the first of `inputs` that is stored. If they `may_tie` with `output`, either of the two can
     /// stand in for the other.
-    pub(crate) fn vocabulary(
+    pub fn vocabulary(
         &self,
         inputs: &[&'static str],
         output: &'static str,
@@ -244,7 +247,8 @@ impl<'a> Net<'a> {
         Vocabulary { input, output, shape }
     }
 
-    pub(crate) fn embed(&mut self, Vocabulary { input, output, shape }: Vocabulary) -> Result<Value> {
+    /// Each token's row of the embeddings.
+    pub fn embed(&mut self, Vocabulary { input, output, shape }: Vocabulary) -> Result<Value> {
         let table = self.matrix(input, shape, if input == output { Role::Logits } else { Role::Other })?;
         Ok(self.ops.embed(table)?)
     }
@@ -258,12 +262,13 @@ impl<'a> Net<'a> {
         Ok(self.ops.embed(table)?)
     }
 
-    pub(crate) fn logits(&mut self, vocabulary: Vocabulary, x: Value) -> Result<Value> {
+    /// The projection of `x` to logits. Gather `x` first.
+    pub fn logits(&mut self, vocabulary: Vocabulary, x: Value) -> Result<Value> {
         self.linear(vocabulary.output, x, vocabulary.shape, Bias::Never, Role::Logits)
     }
 
     /// Adds the row of a learned table for each token's position plus `offset`.
-    pub(crate) fn add_positions(&mut self, module: &str, x: Value, shape: [usize; 2], offset: usize) -> Result<Value> {
+    pub fn add_positions(&mut self, module: &str, x: Value, shape: [usize; 2], offset: usize) -> Result<Value> {
         let table = self.matrix(module, shape, Role::Kept)?;
         let positions = self.ops.embed_position(table, offset)?;
         Ok(self.ops.add(x, positions)?)
@@ -289,8 +294,18 @@ impl<'a> Net<'a> {
         recipe::values(self.tensors.get(&format!("{module}.weight"), &shape)?)
     }
 
-    pub(crate) fn matrix(&mut self, module: &str, shape: [usize; 2], role: Role) -> Result<Weight> {
+    /// Declares a module's `weight`, of `[outputs, inputs]`, for an op of your own or for a lookup.
+    pub fn matrix(&mut self, module: &str, shape: [usize; 2], role: Role) -> Result<Weight> {
         self.matrix_part(Projection::new(module, shape), role)
+    }
+
+    /// Declares all the values of a small tensor of this `shape` as one vector, which is never quantised. `tensor` is its
+    /// whole name within the present module, and a scalar's shape is `[]`.
+    pub fn parameter(&mut self, tensor: &str, shape: &[usize]) -> Result<Weight> {
+        let len = shape.iter().fold(1, |len: usize, &side| len.saturating_mul(side));
+        let at = Location { tensor: tensor.to_owned(), rows: len, order: Order::From(0) };
+        let (name, stored, recipe) = self.rows(&at, shape, len, Map::Same, Role::Kept)?;
+        self.declare_vector(&name, stored, len, recipe)
     }
 
     pub(crate) fn vector(&mut self, tensor: &str, len: usize, map: Map) -> Result<Weight> {

@@ -9,6 +9,7 @@ mod mixtures;
 mod peer;
 mod reference;
 mod refusals;
+mod registry;
 mod runner;
 mod sampling;
 mod settings;
