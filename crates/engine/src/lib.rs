@@ -19,6 +19,7 @@
 //! Schemas are `serde_json::Value`s, so version 1 of `serde_json` is part of this API. No other third-party crate is.
 #![forbid(unsafe_code)]
 
+mod answer;
 mod batch;
 mod budget;
 mod constraint;
@@ -53,7 +54,9 @@ pub use corewise_graph::Approximations;
 pub use corewise_kernels::{Isa, KvType};
 pub use corewise_model::{Fallback, FileType, Kind, Outputs, Sampling};
 pub use corewise_runtime::Streaming;
-pub use corewise_text::{Chat, EncodeOptions, Entity, Input, Message, Tokenizer};
+pub use corewise_text::{
+    Answer, AnswerParser, Chat, EncodeOptions, Entity, Form, Grammar, Input, Message, Part, Tokenizer, ToolCall,
+};
 pub use encoder::{Encoder, Label, Output};
 pub use error::{Error, Result};
 pub use generation::{Finish, Generation, Logprobs, Token};

@@ -27,7 +27,7 @@ pub struct Options {
     pub(crate) constraint: Option<Constraint>,
     /// The token that may open a thought, unless the prompt has opened one, and the text that ends it.
     pub(crate) thought: Option<(Option<u32>, String)>,
-    pub(crate) section: Option<(String, Constraint)>,
+    pub(crate) section: Option<(Vec<String>, Constraint)>,
     pub(crate) speculate: usize,
     pub(crate) beams: Option<usize>,
     pub(crate) length_penalty: Option<f32>,
@@ -167,7 +167,7 @@ impl Options {
     /// Each time that the answer spells `open`, such as `<tool_call>`, what follows must fit `constraint`. Once it
     /// does, the answer is free again. It has no effect beside a [`constraint`](Self::constraint) on the whole answer.
     pub fn constraint_on(self, open: impl Into<String>, constraint: Constraint) -> Self {
-        Self { section: Some((open.into(), constraint)), ..self }
+        Self { section: Some((vec![open.into()], constraint)), ..self }
     }
 
     /// Where the text repeats itself, drafts up to `tokens` ahead and checks them in one step. It changes the speed,
@@ -216,7 +216,7 @@ impl Options {
         require(power.is_finite(), "length_penalty", power, "finite")?;
         let triggers = [
             ("constraint_after", self.thought.as_ref().map(|(_, close)| close)),
-            ("constraint_on", self.section.as_ref().map(|(open, _)| open)),
+            ("constraint_on", self.section.as_ref().and_then(|(opens, _)| opens.iter().min())),
         ];
         for (name, trigger) in triggers {
             require(trigger.is_none_or(|text| !text.is_empty()), name, "empty", "some text")?;

@@ -28,14 +28,15 @@ impl Prompt {
         }
     }
 
-    /// A conversation, through the chat template. Control tokens that a message spells stay text.
+    /// A conversation, through the chat template, to which it is [adapted](Tokenizer::adapt_chat) first.
+    /// Control tokens that a message spells stay text.
     pub fn chat(tokenizer: &Tokenizer, chat: &Chat) -> Result<Self> {
         Self::chat_within(tokenizer, chat, usize::MAX)
     }
 
     /// The same, but more tokens than `context` are refused at a cost that does not grow with the text.
     pub fn chat_within(tokenizer: &Tokenizer, chat: &Chat, context: usize) -> Result<Self> {
-        let encoding = tokenizer.encode_chat_within(chat, context).map_err(overflow)?;
+        let encoding = tokenizer.encode_chat_within(&tokenizer.adapt_chat(chat), context).map_err(overflow)?;
         let (message_ends, last_user_end) = (encoding.message_ends().to_vec(), encoding.last_user_end());
         Ok(Self {
             opens_turn: !chat.continues(),

@@ -78,6 +78,10 @@ pub enum Error {
     #[error("the model's chat template does not take tools; leave them out, or use a model that supports them")]
     ToolsUnsupported,
 
+    /// Calls of the tools cannot be read, or cannot be enforced, in the model's style.
+    #[error("the tools cannot be used: {0}")]
+    Tools(String),
+
     /// The template called `raise_exception`: the conversation is at fault.
     #[error("the chat template refused the conversation: {0}")]
     ChatRefused(String),

@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
+mod answer;
 mod byte_level;
 mod chat;
 mod detokenizer;
@@ -25,6 +26,10 @@ mod tokenizer;
 mod unicode;
 mod vocab;
 
+#[cfg(feature = "unstable-fuzzing")]
+#[doc(hidden)]
+pub use answer::fuzzing;
+pub use answer::{Answer, AnswerParser, Form, Grammar, Part, ToolCall};
 pub use chat::{Chat, Message};
 pub use detokenizer::Detokenizer;
 pub use encode::EncodeOptions;

@@ -9,7 +9,7 @@ use std::collections::HashSet;
 use serde_json::Value;
 
 use crate::encoder::Controls;
-use crate::escape::{END_TAG, escape_json, tag, tags};
+use crate::escape::{END_TAG, tag, tags};
 use crate::unicode::is_python_space;
 use crate::{Chat, Error, Tokenizer};
 
@@ -52,7 +52,7 @@ impl Tokenizer {
     /// # Errors
     /// If there is no template, if it fails or refuses the conversation, or if it would drop the tools.
     pub fn render_chat(&self, chat: &Chat) -> Result<String, Error> {
-        self.render(&chat.to_json(), chat.continues())
+        self.render(&chat.to_json(None), chat.continues())
     }
 
     /// The prompt as ids. Only the template emits control tokens: their text in `chat` stays text.
@@ -62,7 +62,7 @@ impl Tokenizer {
     /// # Errors
     /// As for [`render_chat`](Self::render_chat) and [`encode`](Self::encode).
     pub fn encode_chat(&self, chat: &Chat) -> Result<Vec<u32>, Error> {
-        self.prompt_ids(&escape_json(chat.to_json(), &self.specials), chat.continues(), usize::MAX)
+        self.prompt_ids(&chat.to_json(Some(&self.specials)), chat.continues(), usize::MAX)
     }
 
     /// The prompt as at most `limit` ids, and where its messages end.
@@ -70,7 +70,7 @@ impl Tokenizer {
     /// # Errors
     /// As for [`encode_chat`](Self::encode_chat), and [`Error::TooLong`] once more than `limit` tokens have been found.
     pub fn encode_chat_within(&self, chat: &Chat, limit: usize) -> Result<ChatEncoding, Error> {
-        let variables = escape_json(chat.to_json(), &self.specials);
+        let variables = chat.to_json(Some(&self.specials));
         let ids = self.prompt_ids(&variables, chat.continues(), limit)?;
         let (mut ends, last_user_end) = self.tagged_ends(variables, chat.continues(), &ids).unwrap_or_default();
         // These also close a message that has no text, and one that the template made up. BOS may be EOS.

@@ -68,6 +68,7 @@ impl Tokenizer {
     pub fn set_chat_template(&mut self, source: impl Into<String>) {
         self.templates.default = Some(source.into());
         self.templates.tool_use = None;
+        self.templates.syntax.take();
     }
 
     /// Finds a fault in the chat templates ahead of the first conversation. Having none is no fault.

@@ -15,8 +15,8 @@ pub(super) struct Constraints {
     thought_end: String,
     /// The constraint for what follows the thought, while there may be one.
     whole: Option<Follower>,
-    /// The text that opens a section, and the constraint for what follows it.
-    section: Option<(String, Follower)>,
+    /// The texts that open a section, and the constraint for what follows one.
+    section: Option<(Vec<String>, Follower)>,
     state: State,
 }
 
@@ -88,7 +88,7 @@ impl Constraints {
     fn after(&self, tokenizer: &Tokenizer, mut state: State, byte: u8) -> Option<State> {
         match &mut state {
             State::Thinking(tail) => {
-                if completes(tail, byte, &self.thought_end) {
+                if completes(tail, byte, std::slice::from_ref(&self.thought_end)) {
                     state = self.whole.clone().map_or(State::Free(Vec::new()), State::Whole);
                 }
             }
@@ -120,9 +120,9 @@ fn follow(state: &mut State, token: u32) -> Result<()> {
     Ok(())
 }
 
-/// Adds `byte` to the last bytes, and tells whether they now spell `trigger`.
-fn completes(tail: &mut Vec<u8>, byte: u8, trigger: &str) -> bool {
+/// Adds `byte` to the last bytes, and tells whether they now spell one of `triggers`.
+fn completes(tail: &mut Vec<u8>, byte: u8, triggers: &[String]) -> bool {
     tail.push(byte);
-    tail.drain(..tail.len().saturating_sub(trigger.len()));
-    tail == trigger.as_bytes()
+    tail.drain(..tail.len().saturating_sub(triggers.iter().map(String::len).max().unwrap_or(0)));
+    triggers.iter().any(|trigger| tail.ends_with(trigger.as_bytes()))
 }

@@ -3,12 +3,16 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::answer::{Style, write_calls};
+use crate::escape::escape_json;
+use crate::specials::Specials;
+
 /// One turn of a conversation: a role, content and any other fields that a template reads.
 ///
 /// It converts to and from a JSON object through serde.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Message(Map<String, Value>);
+pub struct Message(pub(crate) Map<String, Value>);
 
 impl Message {
     /// A message with any role, such as `tool`.
@@ -37,14 +41,24 @@ impl Message {
         self.0.insert(field.into(), value.into());
         self
     }
+
+    pub(crate) fn has_role(&self, role: &str) -> bool {
+        self.0.get("role").is_some_and(|own| own == role)
+    }
+
+    pub(crate) fn calls(&self) -> &[Value] {
+        self.0.get("tool_calls").and_then(Value::as_array).map_or(&[], Vec::as_slice)
+    }
 }
 
 /// The input of a chat template.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Chat {
-    messages: Vec<Message>,
-    tools: Vec<Value>,
-    variables: Map<String, Value>,
+    pub(crate) messages: Vec<Message>,
+    pub(crate) tools: Vec<Value>,
+    pub(crate) variables: Map<String, Value>,
+    /// The style in which past calls are written into the content, for a template that would leave them out.
+    pub(crate) inline_calls: Option<&'static Style>,
     generation_prompt: bool,
     continues: bool,
 }
@@ -53,7 +67,14 @@ impl Chat {
     /// A conversation that the model is to answer.
     pub fn new(messages: impl IntoIterator<Item = Message>) -> Self {
         let messages = messages.into_iter().collect();
-        Self { messages, tools: Vec::new(), variables: Map::new(), generation_prompt: true, continues: false }
+        Self {
+            messages,
+            tools: Vec::new(),
+            variables: Map::new(),
+            inline_calls: None,
+            generation_prompt: true,
+            continues: false,
+        }
     }
 
     /// Adds a turn.
@@ -73,6 +94,13 @@ impl Chat {
     pub fn variable(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
         self.variables.insert(name.into(), value.into());
         self
+    }
+
+    /// How long the model is to think: `none`, or one of `minimal`, `low`, `medium`, `high`, `xhigh` and `max`. Most
+    /// models know only whether to think.
+    #[must_use]
+    pub fn reasoning_effort(self, effort: &str) -> Self {
+        self.variable("reasoning_effort", effort).variable("enable_thinking", effort != "none")
     }
 
     /// Whether the prompt ends by opening the model's turn, as it does by default.
@@ -95,13 +123,15 @@ impl Chat {
         self.continues
     }
 
-    /// The template's variables, as one object.
-    pub(crate) fn to_json(&self) -> Value {
+    /// The template's variables, as one object. With `specials`, the control tokens that its texts spell are escaped.
+    pub(crate) fn to_json(&self, specials: Option<&Specials>) -> Value {
         let mut variables = self.variables.clone();
         variables.entry("documents").or_insert(Value::Null);
         variables.insert("messages".into(), self.messages.iter().map(|turn| Value::Object(turn.0.clone())).collect());
         variables.insert("tools".into(), (!self.tools.is_empty()).then(|| self.tools.clone()).into());
         variables.insert("add_generation_prompt".into(), (self.generation_prompt && !self.continues).into());
-        variables.into()
+        let mut variables = specials.into_iter().fold(variables.into(), escape_json);
+        self.inline_calls.into_iter().for_each(|style| write_calls(style, &mut variables));
+        variables
     }
 }

@@ -1,6 +1,7 @@
 //! Renders a model's Jinja template with transformers' settings, within limits on steps, depth, memory and output.
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 
 use minijinja::machinery::{self, Vm};
 use minijinja::{AutoEscape, Environment, ErrorKind, Value, context};
@@ -9,6 +10,7 @@ use super::budget::{Budget, MAX_OUTPUT};
 use super::guard;
 use super::python::{self, Raised};
 use crate::Error;
+use crate::answer::Syntax;
 
 /// The fuel that any conversation gets, in template instructions.
 const BASE_FUEL: u64 = 2_000_000;
@@ -25,11 +27,17 @@ pub(crate) struct Templates {
     pub(crate) tool_use: Option<String>,
     /// `bos_token` and its like.
     pub(crate) tokens: BTreeMap<String, String>,
+    /// What they show of the model's calls and thoughts, once that has been asked.
+    pub(crate) syntax: OnceLock<Syntax>,
 }
 
 impl Templates {
     fn source(&self, with_tools: bool) -> Option<&str> {
         self.tool_use.as_deref().filter(|_| with_tools).or(self.default.as_deref())
+    }
+
+    pub(crate) fn mentions(&self, text: &str) -> bool {
+        self.source(true).is_some_and(|source| source.contains(text))
     }
 
     pub(crate) fn check(&self) -> Result<(), Error> {

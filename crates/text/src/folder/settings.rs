@@ -154,7 +154,7 @@ impl<'a> Settings<'a> {
         let given = given.filter_map(|(name, text)| Some((name.to_owned(), text?)));
         let mut tokens = if self.named.is_empty() { given.collect() } else { self.named.clone() };
         tokens.extend(self.model_tokens().map(|(name, text)| (name.to_owned(), text.to_owned())));
-        Ok(Templates { default, tool_use, tokens })
+        Ok(Templates { default, tool_use, tokens, ..Templates::default() })
     }
 
     /// The special tokens to which a model gives names of its own, such as Gemma's `boi_token`.
