@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """The reference for the `apertus` example.
 
-    apertus.py write FOLDER       a tiny random checkpoint, with transformers' results in its expected.json
-    apertus.py ask FOLDER URL     checks a server of that checkpoint through the `openai` client
+apertus.py write FOLDER       a tiny random checkpoint, with transformers' results in its expected.json
+apertus.py ask FOLDER URL     checks a server of that checkpoint through the `openai` client
 """
 
 import argparse

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """The reference for the `vit` example, on google/vit-base-patch16-224 in f32.
 
-    vit.py write OUT         draws pictures, and leaves transformers' results for them in OUT/expected.json
-    vit.py time BINARY       times one image at a time in the example and in PyTorch, in alternating rounds
+vit.py write OUT         draws pictures, and leaves transformers' results for them in OUT/expected.json
+vit.py time BINARY       times one image at a time in the example and in PyTorch, in alternating rounds
 """
 
 import argparse
