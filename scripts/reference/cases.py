@@ -134,6 +134,7 @@ BERT: Config = {
 }
 ROBERTA: Config = BERT | {"model_type": "roberta", "type_vocab_size": 1, "layer_norm_eps": 1e-5}
 XLM: Config = ROBERTA | {"model_type": "xlm-roberta"}
+MPNET: Config = BERT | {"model_type": "mpnet", "layer_norm_eps": 1e-5}
 DISTILBERT: Config = {"model_type": "distilbert", "dim": 64, "hidden_dim": 96, "n_layers": 2, "n_heads": 4}
 TAGS = named("O", "B-PER", "I-PER", "B-LOC", "I-LOC", "MISC")
 MULTI_LABEL: Config = named("calm", "wet", "late") | {"problem_type": "multi_label_classification"}
@@ -181,6 +182,8 @@ FAMILIES = [
     Family("roberta-entities", "RobertaForTokenClassification", "entities", ROBERTA | TAGS),
     Family("roberta-multi-label", "RobertaForSequenceClassification", "labels", ROBERTA | MULTI_LABEL),
     Family("xlm-roberta", "XLMRobertaModel", "embed", XLM),
+    Family("mpnet", "MPNetForMaskedLM", "embed", MPNET),
+    Family("mpnet-labels", "MPNetForSequenceClassification", "labels", MPNET),
     Family("t5", f"T5{SEQ2SEQ}", "generate", T5 | SHORT_REACH),
     Family("t5-rules", f"T5{SEQ2SEQ}", "generate", T5, generation=RULES),
     Family("t5-patient", f"T5{SEQ2SEQ}", "generate", T5, generation=ENDS | {"early_stopping": "never"}),

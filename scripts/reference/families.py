@@ -97,7 +97,7 @@ def write_model(family: Family, folder: Path, for_timing: bool = False) -> Token
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     tokenizer = WRITERS[family.config["model_type"]](TEXT, folder)
-    if family.config["model_type"] == "t5":
+    if family.config["model_type"] in ("t5", "mpnet"):
         tokenizer.save_pretrained(folder)
     config = {"vocab_size": 320, "architectures": [family.architecture]} | family.config
     model = getattr(transformers, family.architecture)(transformers.AutoConfig.for_model(**copy.deepcopy(config)))

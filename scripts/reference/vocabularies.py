@@ -66,6 +66,7 @@ WRITERS: dict[str, Callable[[str, Path], Any]] = {
     "distilbert": wordpiece,
     "roberta": roberta,
     "xlm-roberta": roberta,
+    "mpnet": roberta,
     "t5": roberta,
     "opt": opt,
     "m2m_100": m2m100,

@@ -1,7 +1,7 @@
 //! Turns the user's text into a model's prompt. One that cannot fit is refused before it is all tokenized.
 
 use anyhow::{Result, ensure};
-use corewise_engine::{Chat, Input, Kind, Message, Model, Prompt};
+use corewise_engine::{Chat, Input, Kind, Length, Message, Model, Prompt};
 
 use crate::args::TranslationArgs;
 
@@ -25,7 +25,6 @@ pub(crate) fn raw(model: &Model, text: &str) -> Result<Prompt> {
 
 fn source(model: &Model, text: &str, translation: &TranslationArgs) -> Result<Prompt> {
     let input = translation.source_lang.as_deref().into_iter().fold(Input::new(text), Input::language);
-    let limit = model.context_length();
-    let input = if translation.truncate { input.truncate(limit) } else { input.within(limit) };
+    let input = Length::of(model, Some(translation.truncate)).bound(input);
     Ok(Prompt::source(model.tokenizer(), input, translation.target_lang.as_deref())?)
 }

@@ -1,4 +1,6 @@
-//! Embeds and classifies. Texts share a step without padding, and each goes through whole, into an empty cache.
+//! Embeds and classifies. Texts share a step without padding, and each goes into an empty cache.
+//!
+//! A text goes through whole, unless a decoder reads only its last token: that takes a long one a step at a time.
 
 use std::fmt;
 
@@ -103,19 +105,31 @@ fn attempt(
     pool: &KvPool,
     passages: &[Passage],
 ) -> Result<Vec<Result<Output>>, corewise_runtime::Error> {
-    let only_first = model.outputs() == Outputs::First;
+    let (outputs, step_tokens) = (model.outputs(), model.settings.step_tokens);
     let mut caches: Vec<_> = passages.iter().map(|_| pool.cache()).collect();
     let mut sequences = Vec::with_capacity(passages.len());
     for (cache, passage) in caches.iter_mut().zip(passages) {
-        cache.reserve(passage.tokens().len())?;
+        let mut tokens =
+            model.description.classifier().map_or(passage.tokens(), |head| head.unpadded(passage.tokens()));
+        // One that is this long has its step to itself.
+        while outputs == Outputs::Last && passages.len() == 1 && tokens.len() > step_tokens {
+            cache.reserve(step_tokens)?;
+            runtime.step(&mut [Sequence::new(cache, &tokens[..step_tokens])])?;
+            tokens = &tokens[step_tokens..];
+        }
+        cache.reserve(tokens.len())?;
         let second = passage.encoding.second_segment().unwrap_or(usize::MAX);
-        let sequence = Sequence::new(cache, passage.tokens()).second_segment_at(second);
-        sequences.push(if only_first { sequence.first_output() } else { sequence.outputs(usize::MAX) });
+        let sequence = Sequence::new(cache, tokens).second_segment_at(second);
+        sequences.push(match outputs {
+            Outputs::First => sequence.first_output(),
+            Outputs::Last => sequence,
+            _ => sequence.outputs(usize::MAX),
+        });
     }
     let states = runtime.step(&mut sequences)?;
     let mut rows = (0..states.rows()).map(|row| states.row(row));
     let output = |passage: &Passage| {
-        let count = if only_first { 1 } else { passage.tokens().len() };
+        let count = if outputs == Outputs::All { passage.tokens().len() } else { 1 };
         interpret(model, passage, &rows.by_ref().take(count).collect::<Vec<_>>())
     };
     Ok(passages.iter().map(output).collect())

@@ -115,6 +115,18 @@ pub enum Error {
     /// A translation model was not told which language to write.
     #[error("the model translates into {}; choose a target language", .0.join(", "))]
     NoTargetLanguage(Vec<String>),
+    /// An embedding model has no prompt of this name.
+    #[error(
+        "the model has no prompt `{name:.80}`; {}",
+        if known.is_empty() { "put the prompt in the text".into() } else { format!("choose from {}", known.join(", ")) }
+    )]
+    #[non_exhaustive]
+    UnknownPrompt {
+        /// What was asked for.
+        name: String,
+        /// The names of its prompts.
+        known: Vec<String>,
+    },
     /// There is no token to continue from.
     #[error("the prompt is empty; give it some text")]
     EmptyPrompt,

@@ -28,6 +28,7 @@ mod driver;
 mod encoder;
 mod error;
 mod generation;
+mod length;
 mod load;
 mod memory;
 mod model;
@@ -60,6 +61,7 @@ pub use corewise_text::{
 pub use encoder::{Encoder, Label, Output};
 pub use error::{Error, Result};
 pub use generation::{Finish, Generation, Logprobs, Token};
+pub use length::Length;
 pub use load::ModelBuilder;
 pub use memory::{Bytes, Memory};
 pub use model::Model;

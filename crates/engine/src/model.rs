@@ -130,8 +130,15 @@ impl Model {
 
     /// The tokens of a text whose rows an encoder's head reads.
     pub fn outputs(&self) -> Outputs {
-        let otherwise = if self.kind() == Kind::SequenceClassifier { Outputs::First } else { Outputs::All };
-        self.description.embedder().map_or(otherwise, |embedder| embedder.outputs())
+        self.description.outputs().unwrap_or(Outputs::All)
+    }
+
+    /// The text that an embedding model's publisher puts before texts of the kind `name`, such as `query`.
+    pub fn embedding_prompt(&self, name: &str) -> Result<&str> {
+        let prompts = self.description.embedder().map_or(&[][..], |embedder| embedder.prompts());
+        let known = prompts.iter().map(|(name, _)| name.clone());
+        let unknown = || Error::UnknownPrompt { name: name.to_owned(), known: known.collect() };
+        prompts.iter().find(|(known, _)| known == name).map(|(_, text)| text.as_str()).ok_or_else(unknown)
     }
 
     /// Whether it is an embedding model whose last module scales a vector to length 1.

@@ -4,7 +4,7 @@
 
 use corewise_text::Encoding;
 
-use crate::{Error, Input, Kind, Model, Result};
+use crate::{Error, Input, Kind, Length, Model, Result};
 
 /// A text or a pair of texts that fits its model.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -81,7 +81,7 @@ impl Passage {
 /// `input`, with a limit that is at most the context.
 fn bounded<'a>(model: &Model, input: Input<'a>) -> Input<'a> {
     match input.limit() {
-        None if model.kind() == Kind::Embedder => input.truncate(model.truncation_length()),
+        None => Length::of(model, None).bound(input),
         Some(limit) if limit <= model.context_length() => input,
         _ => input.within(model.context_length()),
     }

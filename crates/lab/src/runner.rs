@@ -101,7 +101,7 @@ impl Runner {
                 workload.depth(0).steps().map(|step| Step { context: workload.depth, ..step }).collect()
             }
             (Kind::EncoderDecoder, _) => workload.whole_steps(0).collect(),
-            _ if self.model.outputs() == Outputs::First => workload.whole_steps(1).collect(),
+            _ if self.model.outputs() != Outputs::All => workload.whole_steps(1).collect(),
             _ => workload.whole_steps(workload.tokens).collect(),
         })
     }

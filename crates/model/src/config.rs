@@ -216,9 +216,16 @@ impl<'a> Config<'a> {
         self.choice(key, ACTIVATIONS)
     }
 
-    /// The setting `vocab_size`, which must be there.
+    /// The setting `vocab_size`, which must be there unless the file is GGUF.
     pub fn vocab_size(&self) -> Result<usize> {
-        self.size("vocab_size", limits::VOCAB)?.required()
+        match (self.size("vocab_size", limits::VOCAB)?.required(), self.checkpoint) {
+            // Most GGUF files leave it to the embeddings. While only the settings are checked, any size will do.
+            (Err(_), Some(file)) if self.is_gguf() => {
+                Ok(file.tensor("token_embd.weight")?.shape().first().map_or(0, |&n| n))
+            }
+            (Err(_), None) if self.is_gguf() => Ok(limits::VOCAB),
+            (declared, _) => declared,
+        }
     }
 
     /// Whether one matrix may serve as both the embeddings and the output projection.

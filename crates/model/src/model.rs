@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::file_type::{Fallback, FileType};
 use crate::generation::GenerationConfig;
 use crate::graphs::Graphs;
-use crate::head::{Classifier, Embedder, Head};
+use crate::head::{Classifier, Embedder, Head, Outputs};
 use crate::inventory::{Inventory, Source};
 use crate::net::Net;
 use crate::options::LoadOptions;
@@ -21,7 +21,8 @@ use crate::sampling::Sampling;
 
 /// What a model does, and so how its graph is run.
 ///
-/// An encoder's tokens all see each other, so each of its texts must go through in one step, into an empty cache.
+/// An encoder's tokens all see each other, so each of its texts must go through in one step, into an empty cache. A
+/// decoder that embeds or labels counts as an encoder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Kind {
@@ -34,7 +35,7 @@ pub enum Kind {
     Embedder,
     /// An encoder that gives each token's logits, for [`Model::classifier`].
     TokenClassifier,
-    /// An encoder whose first token's output is the logits of the text or pair, for [`Model::classifier`].
+    /// An encoder that gives the logits of the text or pair at [one token](Model::outputs), for [`Model::classifier`].
     SequenceClassifier,
 }
 
@@ -135,6 +136,11 @@ impl Model {
     /// How its publisher would have its answers sampled.
     pub fn sampling(&self) -> &Sampling {
         &self.sampling
+    }
+
+    /// The tokens of a text whose rows its head reads. A model that generates text has no such head.
+    pub fn outputs(&self) -> Option<Outputs> {
+        self.graphs.head.as_ref().map(Head::outputs)
     }
 
     /// The pooling of a [`Kind::Embedder`].

@@ -19,6 +19,7 @@ const SETTINGS: Names = &[
     ("head_dim", "attention.key_length"),
     ("v_head_dim", "attention.value_length"),
     ("rms_norm_eps", "attention.layer_norm_rms_epsilon"),
+    ("layer_norm_eps", "attention.layer_norm_epsilon"),
     ("sliding_window", "attention.sliding_window"),
     ("sliding_window_pattern", "attention.sliding_window_pattern"),
     ("is_causal", "attention.causal"),

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use crate::encoder::Controls;
 use crate::head::Head;
+use crate::pair_template::{Filled, Query, no_instruction};
 use crate::vocab::Pair;
 use crate::{Error, Tokenizer};
 
@@ -20,6 +21,7 @@ pub struct Input<'a> {
     limit: usize,
     truncates: bool,
     language: Option<&'a str>,
+    instruction: Option<&'a str>,
     controls: Controls,
 }
 
@@ -32,6 +34,7 @@ impl<'a> Input<'a> {
             limit: usize::MAX,
             truncates: false,
             language: None,
+            instruction: None,
             controls: Controls::Parse,
         }
     }
@@ -64,6 +67,11 @@ impl<'a> Input<'a> {
     /// The text's language, for a translation model: one of [`Tokenizer::languages`].
     pub fn language(self, code: &'a str) -> Self {
         Self { language: Some(code), ..self }
+    }
+
+    /// What a reranking decoder is to judge a pair by, in place of its publisher's instruction. Other models refuse it.
+    pub fn instruction(self, text: &'a str) -> Self {
+        Self { instruction: Some(text), ..self }
     }
 
     /// Whether text such as `[SEP]` becomes that control token, as it does by default.
@@ -132,11 +140,20 @@ pub struct Pairs<'a> {
     /// How many tokens the texts may have together.
     room: usize,
     first: Head,
+    /// Takes the place of the last three, for a model whose pairs go through a template.
+    query: Option<Query<'a>>,
 }
 
 impl<'a> Pairs<'a> {
     fn new(tokenizer: &'a Tokenizer, input: Input<'a>, is_pair: bool) -> Result<Self, Error> {
         let roles = &tokenizer.roles;
+        if let Some(template) = roles.pair_template.as_ref().filter(|_| is_pair) {
+            let query = Some(Query::new(tokenizer, template, (input.first, input.instruction), input.limit)?);
+            return Ok(Self { tokenizer, input, layout: Pair::default(), room: 0, first: Head::default(), query });
+        }
+        if input.instruction.is_some() {
+            return Err(no_instruction());
+        }
         let mut layout = roles.pair.clone().filter(|_| is_pair).unwrap_or_else(|| {
             let middle = if is_pair { roles.suffix.clone() } else { Vec::new() };
             Pair { prefix: roles.prefix.clone(), middle, suffix: roles.suffix.clone(), second: None }
@@ -149,7 +166,7 @@ impl<'a> Pairs<'a> {
         let room = limit.checked_sub(own).filter(|&room| room > 0).ok_or_else(too_small)?;
         let wanted = if is_pair && input.truncates && room % 2 == 1 { room.max(MAX_COMPARED) } else { room };
         let first = tokenizer.head(input.first, input.controls, true, wanted)?;
-        Ok(Self { tokenizer, input, layout, room, first })
+        Ok(Self { tokenizer, input, layout, room, first, query: None })
     }
 
     /// What [`Tokenizer::encode_input`] gives for the first text paired with `second`.
@@ -157,6 +174,10 @@ impl<'a> Pairs<'a> {
     /// # Errors
     /// If the vocabulary has no way to write the text, and [`Error::TooLong`] past [`Input::within`].
     pub fn encode(&self, second: &str) -> Result<Encoding, Error> {
+        if let Some(query) = &self.query {
+            let Filled { ids, dropped, is_exact } = query.fill(second, self.input.truncates)?;
+            return Ok(Encoding { ids, dropped, has_uncounted: !is_exact, ..Encoding::default() });
+        }
         let wanted = match self.input.truncates {
             true if self.room % 2 == 1 => self.room.max(self.first.len().min(MAX_COMPARED)),
             true => self.room,
@@ -201,6 +222,9 @@ impl fmt::Debug for Pairs<'_> {
 impl Tokenizer {
     /// Encodes a text or a pair as transformers' tokenizers do, with `longest_first` truncation. Little more of a text
     /// is tokenized than the limit has room for.
+    ///
+    /// A reranking decoder's pair goes through its template instead. Both texts then stay text, and only the second is
+    /// cut.
     ///
     /// # Errors
     /// If the vocabulary has no way to write the text, the language is unknown, or the limit leaves no room for text.

@@ -17,6 +17,7 @@ mod gguf;
 mod head;
 mod input;
 mod load;
+mod pair_template;
 mod prompt;
 mod prompt_file;
 mod sentencepiece;

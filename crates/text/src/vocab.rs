@@ -1,6 +1,7 @@
 //! What each token id means, whichever file it came from. An id beyond the table means nothing.
 
 use crate::Error;
+use crate::pair_template::PairTemplate;
 
 /// The bytes of every token, in one allocation.
 #[derive(Default)]
@@ -55,6 +56,8 @@ pub(crate) struct Roles {
     pub(crate) unknown: Option<u32>,
     /// If there is none, the suffix also parts the texts of a pair.
     pub(crate) pair: Option<Pair>,
+    /// A reranking decoder's prompt, which takes the place of all those tokens in a pair.
+    pub(crate) pair_template: Option<PairTemplate>,
     /// A translation model's language codes, and their tokens.
     pub(crate) languages: Vec<(&'static str, u32)>,
 }
@@ -68,7 +71,7 @@ impl Roles {
 }
 
 /// The tokenizer's own tokens around and between two texts.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Pair {
     pub(crate) prefix: Vec<u32>,
     pub(crate) middle: Vec<u32>,

@@ -1,7 +1,7 @@
 //! `corewise embed` and `corewise classify`: one line of output for each text, in order.
 
-use anyhow::{Result, ensure};
-use corewise_engine::{Error, Input, Kind, Model, Output, Passage, Task};
+use anyhow::{Result, anyhow, ensure};
+use corewise_engine::{Error, Input, Kind, Length, Model, Output, Passage, Task};
 use serde::Serialize;
 
 use crate::args::{ModelArgs, positive};
@@ -18,6 +18,7 @@ model's own length is cut, as in sentence-transformers, and standard error says 
 
 Examples:
   corewise embed --json \"A cat sat on the mat.\"
+  corewise embed -m Qwen/Qwen3-Embedding-0.6B --prompt-name query \"Where did the cat sit?\"
   corewise embed -m sentence-transformers/all-MiniLM-L6-v2 -f lines.txt > vectors.txt";
 
 const CLASSIFY_EXAMPLES: &str = "\
@@ -31,6 +32,9 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EMBED_EXAMPLES, mut_arg("model", |model| model.default_value(EMBEDDER)))]
 pub(crate) struct EmbedArgs {
+    /// Put the model's prompt of this name, such as `query`, before each text
+    #[arg(long, value_name = "NAME")]
+    prompt_name: Option<String>,
     #[command(flatten)]
     common: Common,
 }
@@ -41,6 +45,9 @@ pub(crate) struct ClassifyArgs {
     /// Label the pair of this query and each text, as a reranker does
     #[arg(short, long, value_name = "TEXT")]
     query: Option<String>,
+    /// What a reranking decoder is to judge by [default: the model's own]
+    #[arg(long, value_name = "TEXT", requires = "query")]
+    instruction: Option<String>,
     #[command(flatten)]
     common: Common,
 }
@@ -66,14 +73,15 @@ struct Common {
 }
 
 pub(crate) fn embed(args: EmbedArgs) -> Result<()> {
-    run(&args.common, Task::Embed, None)
+    run(&args.common, Task::Embed, args.prompt_name.as_deref(), None)
 }
 
 pub(crate) fn classify(args: ClassifyArgs) -> Result<()> {
-    run(&args.common, Task::Classify, args.query.as_deref())
+    let instructed = |query| args.instruction.as_deref().into_iter().fold(Input::new(query), Input::instruction);
+    run(&args.common, Task::Classify, None, args.query.as_deref().map(instructed))
 }
 
-fn run(args: &Common, task: Task, query: Option<&str>) -> Result<()> {
+fn run(args: &Common, task: Task, prompt_name: Option<&str>, query: Option<Input<'_>>) -> Result<()> {
     let (texts, is_file) = (args.text.lines()?, !args.text.is_argument());
     ensure!(is_file || !is_blank(&texts[0]), "the text is empty; give it some words");
     let model = args.model.load_with(args.model.builder()?.task(task))?;
@@ -82,19 +90,18 @@ fn run(args: &Common, task: Task, query: Option<&str>) -> Result<()> {
         "entities are found in one text; drop --query"
     );
     let mut encoder = model.encoder()?;
-    let (limit, context) = (args.max_length.unwrap_or(model.truncation_length()), model.context_length());
-    ensure!(limit <= context, "--max-length is {limit}, but the model reads at most {context} tokens");
-    let truncate = args.truncate || (task == Task::Embed && !args.no_truncate);
-    let input = |text| if truncate { Input::new(text).truncate(limit) } else { Input::new(text).within(limit) };
-    let pair = query.map(|query| Passage::pairs(&model, input(query))).transpose()?;
+    let length = args.length(&model)?;
+    let prompt = prompt_name.map(|name| model.embedding_prompt(name)).transpose()?.unwrap_or_default();
+    let alone = |text: &str| Passage::new(&model, length.bound(Input::new(&[prompt, text].concat())));
+    let pair = query.map(|query| Passage::pairs(&model, length.bound(query))).transpose()?;
     let passage = |index: usize| -> Result<Option<Passage>> {
         let text = &texts[index];
-        let read = || pair.as_ref().map_or_else(|| Passage::new(&model, input(text)), |pair| pair(text));
+        let read = || pair.as_ref().map_or_else(|| alone(text), |pair| pair(text));
         let placed = |error: Error| if is_file { OnLine(index + 1, error).into() } else { anyhow::Error::from(error) };
         (!is_blank(text)).then(read).transpose().map_err(placed)
     };
     // A line that is too long shows now, and not after an hour. Its tokens would take too much memory to keep.
-    if !truncate {
+    if !length.truncates() {
         (0..texts.len()).try_for_each(|index| passage(index).map(drop))?;
     }
 
@@ -123,9 +130,19 @@ fn run(args: &Common, task: Task, query: Option<&str>) -> Result<()> {
     drop(bar);
     if cut > 0 {
         let count = texts.iter().filter(|text| !is_blank(text)).count();
-        terminal::note(format_args!("cut {cut} of {count} texts to {limit} tokens"));
+        terminal::note(format_args!("cut {cut} of {count} texts to {} tokens", length.limit()));
     }
     Ok(())
+}
+
+impl Common {
+    fn length(&self, model: &Model) -> Result<Length> {
+        let truncate = (self.truncate || self.no_truncate).then_some(self.truncate);
+        let Some(limit) = self.max_length else { return Ok(Length::of(model, truncate)) };
+        let too_long =
+            |_| anyhow!("--max-length is {limit}, but the model reads at most {} tokens", model.context_length());
+        Length::at(model, limit, truncate).map_err(too_long)
+    }
 }
 
 fn is_blank(text: &str) -> bool {

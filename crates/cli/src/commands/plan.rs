@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValuesParser;
 use corewise_exec::Topology;
 use corewise_graph::{Graph, Options, Pass, Target};
-use corewise_model::{FileType, Kind, Model, Outputs, Shape};
+use corewise_model::{FileType, Model, Outputs, Shape};
 
 use super::lab::{MAX_THREADS, read_machine};
 use crate::args::{CompileArgs, SourceArgs, describe, positive};
@@ -64,8 +64,7 @@ enum Format {
 
 /// The rows of output in a step of one text.
 pub(super) fn outputs(model: &Model, tokens: usize) -> usize {
-    let pools_all = model.embedder().is_some_and(|embedder| embedder.outputs() == Outputs::All);
-    if pools_all || model.kind() == Kind::TokenClassifier { tokens } else { 1 }
+    if model.outputs() == Some(Outputs::All) { tokens } else { 1 }
 }
 
 pub(crate) fn run(args: Args) -> Result<()> {

@@ -3,4 +3,5 @@
 pub(crate) mod bert;
 mod encoders;
 mod reference;
+mod retrieval;
 mod turns;

@@ -8,7 +8,7 @@ use super::{Capacity, Scheduler};
 use crate::driver::StepLimits;
 use crate::error::require;
 use crate::prefix::{Disk, PrefixCache, Warn};
-use crate::{Bytes, Error, Kind, Memory, Model, Result, Task};
+use crate::{Bytes, Error, Kind, Memory, Model, Outputs, Result, Task};
 
 /// The default budget, unless one context needs more or memory is short.
 const KV_MEMORY: u64 = 2 << 30;
@@ -77,11 +77,12 @@ impl SchedulerBuilder {
     /// Readies it to be one of the schedulers of `models`, which include its own and were loaded
     /// [beside](crate::ModelBuilder::beside) each other.
     ///
-    /// Those that generate text get equal parts of [`kv_memory`](Self::kv_memory). The others wait for a step to end,
+    /// Those that generate text, and decoders that embed or rerank, get equal parts of [`kv_memory`](Self::kv_memory). The others wait for a step to end,
     /// so a decoder's steps have at most [`prefill_chunk`](Self::prefill_chunk) plus [`parallel`](Self::parallel) tokens.
     pub fn among(self, models: &[Model]) -> Self {
-        let generates = |model: &Model| Task::of(model.kind()) == Task::Generate;
-        let shares = if generates(&self.model) { models.iter().filter(|model| generates(model)).count() } else { 1 };
+        // An encoder's state is that of one short step.
+        let has_share = |model: &Model| Task::of(model.kind()) == Task::Generate || model.outputs() == Outputs::Last;
+        let shares = if has_share(&self.model) { models.iter().filter(|model| has_share(model)).count() } else { 1 };
         Self { shares: shares.max(1) as u64, has_neighbours: models.len() > 1, ..self }
     }
 
@@ -121,7 +122,8 @@ impl SchedulerBuilder {
         }
         let prefixes = if has_prefixes { PrefixCache::new(pool, pages, disk) } else { PrefixCache::disabled(pool) };
         let capacity = Capacity { requests: self.parallel.saturating_add(self.queue), pages, context, step };
-        Scheduler::spawn(self.model, prefixes, capacity)
+        let model = if Task::of(model.kind()) == Task::Generate { self.model } else { model.within_context(context) };
+        Scheduler::spawn(model, prefixes, capacity)
     }
 }
 

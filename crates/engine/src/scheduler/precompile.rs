@@ -46,6 +46,6 @@ fn common_sizes(model: &Model, limits: StepLimits) -> Vec<(usize, usize)> {
             streams.chain(prompts.map(|tokens| (tokens, 1))).chain(beside_a_prompt).collect()
         }
         kind if Task::of(kind) == Task::Generate => streams.collect(),
-        _ => prompts.map(|tokens| (tokens, if model.outputs() == Outputs::First { 1 } else { tokens })).collect(),
+        _ => prompts.map(|tokens| (tokens, if model.outputs() == Outputs::All { tokens } else { 1 })).collect(),
     }
 }

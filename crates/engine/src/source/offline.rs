@@ -60,7 +60,8 @@ fn unaccounted(cache: &Cache, snapshot: &Snapshot, selection: &Selection<'_>) ->
         (TOKENIZER_CONFIG, true),
         ("generation_config.json", generates),
         ("chat_template.jinja", generates && json(TOKENIZER_CONFIG)["chat_template"].is_null()),
-        ("modules.json", embeds),
+        // With this file, a decoder embeds or reranks.
+        ("modules.json", embeds || snapshot.has("config_sentence_transformers.json")),
         ("sentence_bert_config.json", embeds && snapshot.has("modules.json")),
         ("config_sentence_transformers.json", embeds && snapshot.has("modules.json")),
     ];

@@ -72,7 +72,9 @@ fn folder<'a>(files: &[&'a str], stem: &str, extension: &str) -> Option<Selectio
     };
     let is_weights = |file: &&str| if single { *file == whole } else { is_shard(file) };
     let is_companion = |file: &&str| match file.split_once('/') {
-        Some((module, name)) if ["_Pooling", "_Dense", "_Normalize"].iter().any(|end| module.ends_with(end)) => {
+        Some((module, name))
+            if ["_Pooling", "_Dense", "_Normalize", "_LogitScore"].iter().any(|end| module.ends_with(end)) =>
+        {
             let has_safetensors = files.contains(&format!("{module}/model.safetensors").as_str());
             matches!(name, "config.json" | "model.safetensors") || (name == "pytorch_model.bin" && !has_safetensors)
         }

@@ -15,6 +15,7 @@ mod llama;
 mod m2m100;
 mod ministral3;
 mod mixtral;
+mod mpnet;
 mod opt;
 mod phi3;
 mod qwen;
@@ -59,10 +60,11 @@ const ARCHITECTURES: &[Row] = &[
     ("gpt_oss", gpt_oss::build, &gpt_oss::DIALECT),
     ("gpt2", gpt2::build, &Dialect::PLAIN),
     ("opt", opt::build, &Dialect::PLAIN),
-    ("bert", bert::build_bert, &Dialect::PLAIN),
+    ("bert", bert::build_bert, &bert::DIALECT),
     ("distilbert", distilbert::build, &Dialect::PLAIN),
     ("roberta", bert::build_roberta, &Dialect::PLAIN),
     ("xlm-roberta", bert::build_roberta, &Dialect::PLAIN),
+    ("mpnet", mpnet::build, &Dialect::PLAIN),
     ("t5", t5::build, &Dialect::PLAIN),
     ("m2m_100", m2m100::build, &Dialect::PLAIN),
 ];
@@ -137,7 +139,7 @@ impl<'a> Architecture<'a> {
             return Err(Error::Architecture { name: self.name, problem });
         }
         if graphs.head.is_none() && file.task()?.is_some_and(|task| !GENERATIVE_TASKS.contains(&&*task)) {
-            return Err(file.unsupported("architectures", "a head that generates text, or a BERT-like encoder"));
+            return Err(file.unsupported("architectures", "a head that generates, embeds or labels a text"));
         }
         Ok(graphs)
     }

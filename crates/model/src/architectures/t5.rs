@@ -103,20 +103,25 @@ fn feed_forward(net: &mut Net<'_>, c: &T5, x: Value) -> Result<Value> {
     net.linear("DenseReluDense.wo", gated, [hidden, ffn], Bias::Never, Role::FeedForwardOutput)
 }
 
-/// Self-attention with a stack's bias. An encoder gives half of its buckets to the keys after the query.
+/// Self-attention with a stack's bias.
 fn biased(net: &Net<'_>, c: &T5, stack: &str, mask: Mask) -> Result<Attention> {
-    let (heads, half) = (c.stack.heads, c.buckets / 2);
     let module = format!("{stack}.block.0.layer.0.SelfAttention.relative_attention_bias");
-    let table = net.constants(&module, [c.buckets, heads])?;
-    let bias = RelativeBias::from_fn(heads, c.reach, |head, distance| {
+    let table = net.constants(&module, [c.buckets, c.stack.heads])?;
+    Ok(Attention::default().mask(mask).scale(1.0).bias(relative_bias(&table, c.stack.heads, c.reach, mask)))
+}
+
+/// `table` has a row of `heads` for each bucket. An encoder gives half of its buckets to the keys after the query.
+pub(super) fn relative_bias(table: &[f32], heads: usize, reach: usize, mask: Mask) -> RelativeBias {
+    let buckets = table.len() / heads;
+    let half = buckets / 2;
+    RelativeBias::from_fn(heads, reach, |head, distance| {
         let bucket = match (mask, distance) {
-            (Mask::Full, 1..) => half + bucket(distance.unsigned_abs(), half, c.reach),
-            (Mask::Full, _) => bucket(distance.unsigned_abs(), half, c.reach),
-            _ => bucket(distance.min(0).unsigned_abs(), c.buckets, c.reach),
+            (Mask::Full, 1..) => half + bucket(distance.unsigned_abs(), half, reach),
+            (Mask::Full, _) => bucket(distance.unsigned_abs(), half, reach),
+            _ => bucket(distance.min(0).unsigned_abs(), buckets, reach),
         };
         table[bucket * heads + head]
-    });
-    Ok(Attention::default().mask(mask).scale(1.0).bias(bias))
+    })
 }
 
 /// Half of the buckets hold one distance each, and the rest widen geometrically up to `reach`. Some distances lie

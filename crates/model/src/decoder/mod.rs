@@ -11,8 +11,9 @@ use corewise_graph::{Activation, Value};
 use crate::config::Config;
 use crate::error::Result;
 use crate::graphs::Graphs;
+use crate::head::Purpose;
 use crate::limits;
-use crate::net::Net;
+use crate::net::{Bias, Net};
 
 pub use attention::SelfAttention;
 pub use feed_forward::FeedForward;
@@ -66,7 +67,7 @@ impl Decoder {
         let layers = blocks - config.index("nextn_predict_layers", blocks - 1)?.or(0);
         let eps = config.positive("rms_norm_eps")?;
         Ok(Self {
-            vocab: vocab(config)?,
+            vocab: config.vocab_size()?,
             context: config.size("max_position_embeddings", limits::CONTEXT)?.required()?,
             layers,
             hidden: config.size("hidden_size", limits::WIDTH)?.required()?,
@@ -81,7 +82,7 @@ impl Decoder {
         })
     }
 
-    /// The graph that embeds each token, passes it through every `layer`, and gives logits.
+    /// The graph that embeds each token, passes it through every `layer`, and gives logits, or what its head reads.
     pub fn build(&self, net: &mut Net<'_>, layer: impl FnMut(&mut Net<'_>, Value) -> Result<Value>) -> Result<Graphs> {
         net.depth.experts = self.experts;
         let vocabulary = net.vocabulary(&["model.embed_tokens"], "lm_head", [self.vocab, self.hidden], self.may_tie);
@@ -91,15 +92,17 @@ impl Decoder {
 
         let x = net.ops.gather(x)?;
         let x = self.norm(net, "model.norm", x)?;
-        let logits = net.logits(vocabulary, x)?;
-        let mut logits = net.scale(logits, self.logit_scale / self.logit_cap.unwrap_or(1.0))?;
-        if let Some(cap) = self.logit_cap {
-            logits = net.ops.activate(logits, Activation::Tanh)?;
-            logits = net.scale(logits, cap)?;
-        }
+        let purpose = Purpose::read(net, [self.vocab, self.hidden])?;
+        let (output, head) = purpose.finish(net, x, vocabulary.output(), |net, rows, role| {
+            let logits = net.project(rows, x, Bias::Never, role)?;
+            let logits = net.scale(logits, self.logit_scale / self.logit_cap.unwrap_or(1.0))?;
+            let Some(cap) = self.logit_cap else { return Ok(logits) };
+            let logits = net.ops.activate(logits, Activation::Tanh)?;
+            net.scale(logits, cap)
+        })?;
         let sizes = [("layers", self.layers.to_string()), ("hidden size", self.hidden.to_string())];
         let details = sizes.into_iter().chain(net.details.lines(self.layers)).collect();
-        Ok(Graphs::decoder(net.finish(logits)?, self.context, self.vocab, details))
+        Ok(Graphs { head, ..Graphs::decoder(net.finish(output)?, self.context, self.vocab, details) })
     }
 
     /// The RMS norm of the residual stream whose gain is in `module`.
@@ -119,16 +122,5 @@ impl Decoder {
         let y = layer(net, n)?;
         let y = net.scale(y, self.residual_scale)?;
         Ok(net.ops.add(x, y)?)
-    }
-}
-
-fn vocab(config: &Config<'_>) -> Result<usize> {
-    match (config.size("vocab_size", limits::VOCAB)?.required(), config.checkpoint()) {
-        // Most GGUF files leave it to the embeddings. While only the settings are checked, any size will do.
-        (Err(_), Ok(file)) if config.is_gguf() => {
-            Ok(file.tensor("token_embd.weight")?.shape().first().map_or(0, |&n| n))
-        }
-        (Err(_), Err(_)) if config.is_gguf() => Ok(limits::VOCAB),
-        (declared, _) => declared,
     }
 }

@@ -58,7 +58,7 @@ impl<'a> Export<'a> {
         let mut tensors = Tensors { checkpoint, types: Inventory::new(Some(file_type)), list: Vec::new() };
         let mut header = match checkpoint.gguf() {
             Some(metadata) => tensors.add_file(metadata, model.sources())?,
-            None => tensors.add_folder(model.sources())?,
+            None => tensors.add_folder(&model)?,
         };
         header.set("general.file_type", file_type.gguf_id()).set("general.quantization_version", QUANTIZATION_VERSION);
         model.sampling().write(&mut header);
@@ -135,9 +135,16 @@ impl Tensors<'_> {
     }
 
     /// Takes the tensors that the model uses, and changes them as llama.cpp's converter does.
-    fn add_folder(&mut self, sources: &[Source]) -> Result<GgufHeader> {
+    fn add_folder(&mut self, model: &Model) -> Result<GgufHeader> {
         let architecture = Architecture::identify(Config::new(self.checkpoint))?;
-        let settings = Settings::new(&architecture.config)?;
+        let (config, sources) = (&architecture.config, model.sources());
+        let mut settings = Settings::new(config)?;
+        if model.classifier().is_some() {
+            let supported =
+                "a model that generates or embeds, for `quantize` to read; `--quant` converts this one as it loads";
+            return Err(config.outermost().unsupported("architectures", supported));
+        }
+        model.embedder().map(|embedder| embedder.write(config, &mut settings.header)).transpose()?;
         for (index, Source { tensor, gguf_name, map, role, depth }) in sources.iter().enumerate() {
             let module = gguf_name.split('.').nth(2);
             let order = |orders: &[(&str, Order)]| orders.iter().find(|it| Some(it.0) == module).map(|it| it.1);

@@ -2,21 +2,21 @@
 //!
 //! These steps see one vector for each text, so they run after the graph, which knows only tokens.
 
-use corewise_weights::Checkpoint;
+use corewise_weights::{Checkpoint, GgufHeader};
 use serde_json::Value as Json;
 
-use super::Outputs;
-use super::sentence_transformers::{check_acts_on_embedding, max_seq_length, truncate_dim};
+use super::sentence_transformers::{check_acts_on_embedding, max_seq_length, prompts, truncate_dim};
+use super::{Outputs, gguf};
 use crate::config::Config;
 use crate::error::Result;
 use crate::tensors::shaped;
-use crate::{limits, recipe};
+use crate::{limits, names, recipe};
 
-const MODULES: &str = "modules.json";
+pub(super) const MODULES: &str = "modules.json";
 const SUPPORTED: &str = "a Transformer in the model's own folder, then Pooling, then only Dense and Normalize modules";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Pooling {
+pub(super) enum Pooling {
     First,
     Max,
     Mean,
@@ -49,12 +49,18 @@ pub struct Embedder {
     hidden: usize,
     width: usize,
     max_seq_length: Option<usize>,
+    prompts: Vec<(String, String)>,
+    is_causal: bool,
 }
 
 impl Embedder {
     /// The rows that [`embed`](Self::embed) needs. More do no harm.
     pub fn outputs(&self) -> Outputs {
-        if self.poolings == [Pooling::First] { Outputs::First } else { Outputs::All }
+        match self.poolings[..] {
+            [Pooling::First] => Outputs::First,
+            [Pooling::Last] if self.is_causal => Outputs::Last,
+            _ => Outputs::All,
+        }
     }
 
     /// The length of an embedding.
@@ -65,6 +71,12 @@ impl Embedder {
     /// The number of tokens to which sentence-transformers truncates this model's texts, if it declares one.
     pub fn max_seq_length(&self) -> Option<usize> {
         self.max_seq_length
+    }
+
+    /// The names and texts of the prompts that its publisher puts before a text, such as `query`. There are none if
+    /// the pooling would have to leave a prompt's tokens out.
+    pub fn prompts(&self) -> &[(String, String)] {
+        &self.prompts
     }
 
     /// Whether its last module scales a vector to length 1.
@@ -82,20 +94,46 @@ impl Embedder {
         embedding
     }
 
+    /// One pooling, and then scaling to length 1.
+    pub(super) fn normalized(pooling: Pooling, hidden: usize) -> Self {
+        let (poolings, steps, prompts) = (vec![pooling], vec![Step::Normalize], Vec::new());
+        Self { poolings, steps, hidden, width: hidden, max_seq_length: None, prompts, is_causal: false }
+    }
+
+    /// For a model whose tokens see none after them.
+    pub(super) fn causal(self) -> Self {
+        Self { is_causal: true, ..self }
+    }
+
+    /// Adds its pooling to a GGUF file's metadata. GGUF has no place for anything else.
+    pub(crate) fn write(&self, config: &Config<'_>, header: &mut GgufHeader) -> Result<()> {
+        let is_plain = self.width == self.hidden && self.steps.iter().all(|step| matches!(step, Step::Normalize));
+        let code = gguf::POOLINGS.iter().find(|(_, pooling)| is_plain && self.poolings == [*pooling]);
+        let supported =
+            "pooling by the mean, the first token or the last, with no Dense module, for `quantize` to write";
+        let unfit = || config.unsupported_file(MODULES, "modules", &"more than GGUF holds".into(), supported);
+        let architecture = config.dialect().gguf.map_or("", |gguf| gguf.name);
+        header.set(&names::gguf_key(architecture, gguf::POOLING), code.ok_or_else(unfit)?.0);
+        Ok(())
+    }
+
     pub(super) fn read(config: &Config<'_>, hidden: usize) -> Result<Self> {
-        let mut this =
-            Self { poolings: vec![Pooling::Mean], steps: Vec::new(), hidden, width: hidden, max_seq_length: None };
+        let mut this = Self { steps: Vec::new(), ..Self::normalized(Pooling::Mean, hidden) };
         let modules = config.checkpoint()?.read_json(MODULES)?;
         this.max_seq_length = max_seq_length(config, modules.is_some())?;
         let Some(modules) = modules else { return Ok(this) };
         let unsupported = |found: &Json| config.unsupported_file(MODULES, "modules", found, SUPPORTED);
         let list = modules.as_array().filter(|list| (2..=limits::MODULES).contains(&list.len()));
         for (index, module) in list.ok_or_else(|| unsupported(&modules))?.iter().enumerate() {
-            let class = module["type"].as_str().and_then(|class| class.strip_prefix("sentence_transformers."));
-            match (index, class.and_then(|class| class.rsplit('.').next()), module["path"].as_str()) {
+            match (index, module_class(module), module["path"].as_str()) {
                 (0, Some("Transformer"), Some("")) => {}
                 (1, Some("Pooling"), Some(folder)) => {
-                    this.poolings = poolings(config, folder)?;
+                    let missing =
+                        || config.unsupported_file(MODULES, "path", &folder.into(), "a config.json in that folder");
+                    let settings = config.beside(&format!("{folder}/config.json"))?.ok_or_else(missing)?;
+                    this.poolings = poolings(&settings)?;
+                    this.prompts =
+                        if settings.flag("include_prompt")?.or(true) { prompts(config)? } else { Vec::new() };
                     this.width = hidden * this.poolings.len();
                 }
                 (2.., Some("Dense"), Some(folder)) => this.add_dense(&config.checkpoint()?.subfolder(folder)?)?,
@@ -134,10 +172,12 @@ impl Embedder {
     }
 }
 
-fn poolings(config: &Config<'_>, folder: &str) -> Result<Vec<Pooling>> {
-    let file = format!("{folder}/config.json");
-    let missing = || config.unsupported_file(MODULES, "path", &folder.into(), "a config.json in that folder");
-    let settings = config.beside(&file)?.ok_or_else(missing)?;
+/// The class of an entry of `modules.json`, if it is one of sentence-transformers' own.
+pub(super) fn module_class(module: &Json) -> Option<&str> {
+    module["type"].as_str()?.strip_prefix("sentence_transformers.")?.rsplit('.').next()
+}
+
+fn poolings(settings: &Config<'_>) -> Result<Vec<Pooling>> {
     let modes = match settings.get("pooling_mode") {
         Some(Json::Array(names)) => names,
         Some(name) => vec![name],

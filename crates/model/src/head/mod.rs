@@ -1,8 +1,11 @@
-//! What follows an encoder: the last ops of its graph, and the way from that graph's rows to a result.
+//! What follows an encoder, or a decoder that is used as one: the last ops of its graph, and the way from that graph's rows to a result.
 
+mod causal;
 mod embedding;
+mod gguf;
 mod sentence_transformers;
 
+pub(crate) use causal::Purpose;
 use corewise_graph::{Activation, Graph, Value};
 pub use embedding::Embedder;
 
@@ -22,6 +25,8 @@ pub enum Outputs {
     First,
     /// Every token's.
     All,
+    /// Only the last token's, of a model whose tokens see none after them. A text may so be read in several steps.
+    Last,
 }
 
 /// The labels of a token or sequence classifier. Its graph gives a logit for each.
@@ -29,6 +34,9 @@ pub enum Outputs {
 pub struct Classifier {
     labels: Vec<String>,
     scoring: Scoring,
+    is_causal: bool,
+    /// The token that a causal classifier passes over at the end of a text.
+    padding: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -38,7 +46,25 @@ enum Scoring {
     Identity,
 }
 
+impl Scoring {
+    /// For labels of which one applies.
+    fn exclusive(labels: usize) -> Self {
+        if labels == 1 { Self::Sigmoid } else { Self::Softmax }
+    }
+}
+
 impl Classifier {
+    fn new(scoring: Scoring, labels: Vec<String>) -> Self {
+        Self { labels, scoring, is_causal: false, padding: None }
+    }
+
+    /// The part of a text that is to go through the graph. As in transformers, a decoder's label is read at the last
+    /// token that is not padding.
+    pub fn unpadded<'t>(&self, tokens: &'t [u32]) -> &'t [u32] {
+        let last = tokens.iter().rposition(|&token| Some(token) != self.padding).unwrap_or(0);
+        &tokens[..tokens.len().min(last + 1)]
+    }
+
     /// The labels, in the order of the logits.
     pub fn labels(&self) -> &[String] {
         &self.labels
@@ -66,6 +92,17 @@ pub(crate) enum Head {
     Sequence(Classifier),
 }
 
+impl Head {
+    pub(crate) fn outputs(&self) -> Outputs {
+        match self {
+            Self::Embedding(embedder) => embedder.outputs(),
+            Self::Tokens(_) => Outputs::All,
+            Self::Sequence(classifier) if classifier.is_causal => Outputs::Last,
+            Self::Sequence(_) => Outputs::First,
+        }
+    }
+}
+
 /// The modules of `classifier · activation(dense · x)`, which labels a sequence by its first token.
 #[derive(Clone, Copy)]
 pub struct Pooler {
@@ -86,20 +123,24 @@ pub(crate) fn finish(
     pooler: Pooler,
 ) -> Result<(Graph, Head)> {
     let mut x = net.ops.gather(x)?;
+    if config.is_gguf() {
+        let (x, head) = gguf::finish(config, net, x, hidden, pooler)?;
+        return Ok((net.finish(x)?, head));
+    }
     let has_classifier =
         || config.checkpoint().is_ok_and(|it| it.tensor_names().any(|name| name.starts_with("classifier.")));
     let head = match config.task()?.as_deref() {
         Some("TokenClassification") => {
             let labels = labels(config)?;
             x = net.linear("classifier", x, [labels.len(), hidden], Bias::Always, Role::Kept)?;
-            Head::Tokens(Classifier { labels, scoring: Scoring::Softmax })
+            Head::Tokens(Classifier::new(Scoring::Softmax, labels))
         }
         Some("SequenceClassification") => {
             let labels = labels(config)?;
             x = net.linear(pooler.dense, x, [hidden, hidden], Bias::Always, Role::Kept)?;
             x = net.ops.activate(x, pooler.activation)?;
             x = net.linear(pooler.classifier, x, [labels.len(), hidden], Bias::Always, Role::Kept)?;
-            Head::Sequence(Classifier { scoring: scoring(config, labels.len())?, labels })
+            Head::Sequence(Classifier::new(scoring(config, labels.len())?, labels))
         }
         None if config.get("architectures").is_none() && has_classifier() => {
             return Err(config.invalid("architectures", "the model's class, which says what its classifier labels"));
@@ -112,8 +153,7 @@ pub(crate) fn finish(
 
 fn labels(config: &Config<'_>) -> Result<Vec<String>> {
     let Some(names) = config.get("id2label") else {
-        let count = config.size("num_labels", limits::LABELS)?.or(2);
-        return Ok((0..count).map(|id| format!("LABEL_{id}")).collect());
+        return Ok(unnamed_labels(config.size("num_labels", limits::LABELS)?.or(2)));
     };
     let count = names.as_object().map(|names| names.len()).filter(|count| (1..=limits::LABELS).contains(count));
     let labels =
@@ -122,8 +162,12 @@ fn labels(config: &Config<'_>) -> Result<Vec<String>> {
     labels.ok_or_else(|| config.invalid("id2label", &expected))
 }
 
+fn unnamed_labels(count: usize) -> Vec<String> {
+    (0..count).map(|id| format!("LABEL_{id}")).collect()
+}
+
 fn scoring(config: &Config<'_>, labels: usize) -> Result<Scoring> {
-    let exclusive = if labels == 1 { Scoring::Sigmoid } else { Scoring::Softmax };
+    let exclusive = Scoring::exclusive(labels);
     let problems = [
         ("single_label_classification", exclusive),
         ("multi_label_classification", Scoring::Sigmoid),

@@ -46,6 +46,29 @@ pub(super) fn truncate_dim(config: &Config<'_>) -> Result<Option<usize>> {
     Ok(settings.size("truncate_dim", limits::WIDTH)?.optional())
 }
 
+/// The named prompts, each of which goes before a text.
+pub(super) fn prompts(config: &Config<'_>) -> Result<Vec<(String, String)>> {
+    let Some(settings) = config.beside("config_sentence_transformers.json")? else { return Ok(Vec::new()) };
+    let entry = |(name, text): (&String, &Json)| {
+        Some((name.clone(), text.as_str().or(text.is_null().then_some(""))?.to_owned()))
+    };
+    let cast = |prompts: &Json| prompts.as_object()?.iter().map(entry).collect();
+    Ok(settings.typed("prompts", "an object of texts", cast)?.or(Vec::new()))
+}
+
+/// A reranker's template may be asked for its generation prompt, and for nothing else.
+pub(super) fn check_reranker(config: &Config<'_>) -> Result<()> {
+    const OPTIONS: &str = "processing_kwargs.chat_template";
+    let Some(module) = config.beside("sentence_bert_config.json")? else { return Ok(()) };
+    module.refuse_unless("modality_config.message.format", "flat", "messages that are plain text")?;
+    let options = module.get(OPTIONS);
+    let mut names = options.as_ref().and_then(Json::as_object).into_iter().flat_map(|options| options.keys());
+    match names.find(|name| *name != "add_generation_prompt") {
+        Some(name) => Err(module.unsupported(&format!("{OPTIONS}.{name}"), "only `add_generation_prompt`")),
+        None => Ok(()),
+    }
+}
+
 /// A Dense or Normalize module can be pointed at the tokens' states.
 pub(super) fn check_acts_on_embedding(module: &Config<'_>) -> Result<()> {
     let check = |key| module.refuse_unless(key, "sentence_embedding", "modules that act on the pooled embedding");

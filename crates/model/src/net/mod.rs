@@ -48,6 +48,13 @@ pub struct Vocabulary {
     shape: [usize; 2],
 }
 
+impl Vocabulary {
+    /// The projection to logits.
+    pub(crate) fn output(self) -> Projection<'static> {
+        Projection::new(self.output, self.shape)
+    }
+}
+
 /// A graph under construction, and the checkpoint that its weights come from.
 pub struct Net<'a> {
     /// For the ops that have no weights, and for those whose weights this type has declared.
@@ -58,6 +65,8 @@ pub struct Net<'a> {
     pub(crate) depth: Depth,
     /// The context that the model is loaded for, if that is not the one that it declares.
     pub(crate) context: Option<usize>,
+    /// The model's settings, for the parts that all architectures share.
+    pub(crate) config: Config<'a>,
     tensors: Tensors<'a>,
     /// The RoPE angles made so far, by their frequencies and magnitude.
     angles: Vec<(Vec<f32>, f32, Value)>,
@@ -71,6 +80,7 @@ impl<'a> Net<'a> {
             details: Details::default(),
             depth: Depth::default(),
             context: None,
+            config: config.clone(),
             tensors: Tensors { checkpoint: config.checkpoint().ok(), dialect: config.dialect(), prefix: String::new() },
             angles: Vec::new(),
         }
@@ -264,7 +274,7 @@ impl<'a> Net<'a> {
 
     /// The projection of `x` to logits. Gather `x` first.
     pub fn logits(&mut self, vocabulary: Vocabulary, x: Value) -> Result<Value> {
-        self.linear(vocabulary.output, x, vocabulary.shape, Bias::Never, Role::Logits)
+        self.project(vocabulary.output(), x, Bias::Never, Role::Logits)
     }
 
     /// Adds the row of a learned table for each token's position plus `offset`.

@@ -3,7 +3,7 @@
 use corewise_model::{Kind, Outputs};
 use serde_json::{Value, json};
 
-use crate::fixtures::{Files, folder};
+use crate::fixtures::{Files, folder, gguf};
 use crate::refusals::assert_refused;
 
 /// With TensorFlow's names for its norms, a pooler and a classifier of two labels.
@@ -60,13 +60,41 @@ fn pooling_is_read_in_both_spellings() {
     }
 }
 
+/// A decoder that reranks by the logits of `tokens`.
+fn judge(tokens: Value) -> Files {
+    let modules = json!([
+        {"path": "", "type": "sentence_transformers.base.modules.transformer.Transformer"},
+        {"path": "1_LogitScore", "type": "sentence_transformers.cross_encoder.modules.logit_score.LogitScore"},
+    ]);
+    folder(json!({})).beside("modules.json", modules).beside("1_LogitScore/config.json", tokens)
+}
+
+#[test]
+fn a_decoders_files_say_what_it_is_for() {
+    for (files, kind, outputs) in [
+        (gguf(json!({"pooling_type": 0})), Kind::Decoder, None),
+        (gguf(json!({"pooling_type": 1})), Kind::Embedder, Some(Outputs::All)),
+        (gguf(json!({"pooling_type": 3})), Kind::Embedder, Some(Outputs::Last)),
+        (judge(json!({"true_token_id": 9})), Kind::SequenceClassifier, Some(Outputs::Last)),
+    ] {
+        let model = files.load().unwrap();
+        assert_eq!((model.kind(), model.outputs()), (kind, outputs));
+    }
+}
+
 #[test]
 fn heads_that_would_be_misread_are_refused() {
     let tagger = |changes| bert("BertForTokenClassification", changes);
     assert_refused([
         (bert("", json!({})), "`architectures` is missing"),
         (bert("BertForQuestionAnswering", json!({})), "BertForQuestionAnswering"),
-        (folder(json!({"architectures": ["LlamaForSequenceClassification"]})), "LlamaForSequenceClassification"),
+        (folder(json!({"architectures": ["LlamaForTokenClassification"]})), "LlamaForTokenClassification"),
+        (folder(json!({"architectures": ["LlamaForSequenceClassification"]})), "score.weight"),
+        (judge(json!({"true_token_id": 10})), "1_LogitScore/config.json|true_token_id|0 to 9"),
+        (judge(json!({"true_token_id": 3, "false_token_id": 3})), "false_token_id|another token"),
+        (gguf(json!({"pooling_type": 7})), "llama.pooling_type|last token"),
+        (gguf(json!({"pooling_type": 4})), "cls.output.weight"),
+        (gguf(json!({"pooling_type": 3})).with("dense_2.weight", &[8, 64]), "dense_2.weight|after the pooling"),
         (tagger(json!({"id2label": {"0": "O", "2": "X"}})), "id2label"),
         (tagger(json!({"id2label": {"0": "O"}})), "classifier.weight|[1, 64]"),
         (tagger(json!({"position_embedding_type": "relative_key"})), "relative_key"),

@@ -1,12 +1,14 @@
-//! The routes of encoders: embeddings in OpenAI's shape, reranking in Cohere's and Jina's, and classification.
+//! The routes of encoders: embeddings in OpenAI's shape, classification and reranking.
 
 mod length;
+mod rerank;
 
 use axum::Json;
 use axum::response::{IntoResponse, Response};
 use base64::Engine as _;
-use corewise_engine::{Error, Event, Input, Kind, Model, Output, Passage, Task};
-pub(crate) use length::Length;
+use corewise_engine::{Error, Event, Input, Kind, Length, Output, Passage, Task};
+pub(crate) use length::length;
+pub(crate) use rerank::{INFINITY_RERANK, RERANK};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
@@ -32,7 +34,6 @@ pub(crate) struct Route {
 
 pub(crate) const EMBEDDINGS: Route = Route { suits: |model| model.kind() == Kind::Embedder, read: embeddings };
 pub(crate) const CLASSIFY: Route = Route { suits: |model| Task::of(model.kind()) == Task::Classify, read: classify };
-pub(crate) const RERANK: Route = Route { suits: is_reranker, read: rerank };
 
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "expected a string, a list of token ids, or a list of either")]
@@ -57,6 +58,8 @@ struct Texts {
     normalize: Option<bool>,
     /// llama-server's: -1 for none, and 2 for the Euclidean norm.
     embd_normalize: Option<i64>,
+    prompt_name: Option<String>,
+    instruction: Option<String>,
 }
 
 #[derive(Deserialize, PartialEq)]
@@ -64,22 +67,6 @@ struct Texts {
 enum Format {
     Float,
     Base64,
-}
-
-#[derive(Deserialize)]
-struct Ranking {
-    query: String,
-    #[serde(alias = "texts")]
-    documents: Vec<Document>,
-    top_n: Option<usize>,
-    return_documents: Option<bool>,
-}
-
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "expected a string, or an object with `text`")]
-enum Document {
-    Plain(String),
-    Object { text: String },
 }
 
 /// Runs the passages that `read` finds in the body. If the client leaves, the ticket is dropped with this future.
@@ -148,7 +135,7 @@ fn embeddings(cx: &Context, object: &Value) -> Result<Job> {
         };
         json!({"object": "embedding", "index": index, "embedding": embedding})
     };
-    Ok((texts.passages(cx, Length::read(cx, object)?)?, list(entry)))
+    Ok((texts.passages(cx, length::read(cx, object)?)?, list(entry)))
 }
 
 fn classify(cx: &Context, object: &Value) -> Result<Job> {
@@ -164,52 +151,19 @@ fn classify(cx: &Context, object: &Value) -> Result<Job> {
         Output::Entities(entities) => json!({"index": index, "entities": entities}),
         _ => json!({"index": index}),
     };
-    Ok((fields::<Texts>(object)?.passages(cx, Length::read(cx, object)?)?, list(entry)))
-}
-
-fn is_reranker(model: &Model) -> bool {
-    model.kind() == Kind::SequenceClassifier && model.labels().len() == 1
-}
-
-fn rerank(cx: &Context, object: &Value) -> Result<Job> {
-    let model = cx.model();
-    Task::Classify.check(model.kind())?;
-    require(
-        is_reranker(model),
-        "model",
-        "reranking needs a cross-encoder with one label; for this model, use /classify",
-    )?;
-    let Ranking { query, documents, top_n, return_documents } = fields(object)?;
-    require(!query.trim().is_empty(), "query", "it is empty; give some text")?;
-    check_count("documents", documents.len())?;
-    let with_query = Passage::pairs(model, Length::read(cx, object)?.bound(Input::new(&query)));
-    let with_query = with_query.map_err(|error| Refusal::from(error).at("query"))?;
-    let texts: Vec<_> = documents.into_iter().map(|(Document::Plain(text) | Document::Object { text })| text).collect();
-    let pair = |(index, text): (usize, &String)| {
-        cx.check_cancelled()?;
-        with_query(text).map_err(|error| Refusal::from(error).at(&format!("documents[{index}]")))
-    };
-    let passages = texts.iter().enumerate().map(pair).collect::<Result<_>>()?;
-    let shape = move |outputs: Vec<Output>| {
-        let label = |output| if let Output::Labels(labels) = output { labels } else { Vec::new() };
-        let mut ranked: Vec<_> = outputs.into_iter().flat_map(label).enumerate().collect();
-        ranked.sort_by(|a, b| b.1.logit.total_cmp(&a.1.logit));
-        let results = ranked.into_iter().take(top_n.filter(|&count| count > 0).unwrap_or(usize::MAX));
-        let results = results.map(|(index, label)| {
-            let mut result = json!({"index": index, "relevance_score": label.score});
-            if return_documents != Some(false) {
-                result["document"] = json!({"text": texts[index]});
-            }
-            result
-        });
-        json!({"object": "list", "results": results.collect::<Value>()})
-    };
-    Ok((passages, Box::new(shape)))
+    Ok((fields::<Texts>(object)?.passages(cx, length::read(cx, object)?)?, list(entry)))
 }
 
 impl Texts {
     fn passages(self, cx: &Context, length: Length) -> Result<Vec<Passage>> {
         let model = cx.model();
+        require(
+            self.instruction.unwrap_or_default().is_empty(),
+            "instruction",
+            "it is for reranking; put it in the text",
+        )?;
+        let prompt = self.prompt_name.filter(|name| !name.is_empty()).map(|name| model.embedding_prompt(&name));
+        let prompt = prompt.transpose().map_err(|error| Refusal::invalid("prompt_name", error))?;
         let texts = match self.input.ok_or_else(|| Refusal::invalid("input", "this field is required"))? {
             Inputs::One(text) => vec![text],
             Inputs::Several(texts) => texts,
@@ -219,10 +173,13 @@ impl Texts {
             cx.check_cancelled()?;
             let passage = match text {
                 Text::Plain(text) if text.is_empty() => Err(Error::EmptyPrompt),
-                Text::Plain(text) => Passage::new(model, length.bound(Input::new(&text))),
+                Text::Plain(text) => {
+                    Passage::new(model, length.bound(Input::new(&[prompt.unwrap_or(""), &text].concat())))
+                }
                 Text::Tokens(tokens) => {
+                    require(prompt.is_none(), "prompt_name", "a prompt goes before a text, not before token ids")?;
                     require(model.kind() != Kind::TokenClassifier, "input", "entities need a text, not token ids")?;
-                    Passage::from_checked_tokens(model, tokens, length.limit, length.truncates)
+                    Passage::from_checked_tokens(model, tokens, length.limit(), length.truncates())
                 }
             };
             passage.map_err(|error| Refusal::from(error).at(&format!("input[{index}]")))

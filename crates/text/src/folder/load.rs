@@ -79,7 +79,8 @@ fn from_json(settings: &Settings<'_>, file: &str, json: String) -> Result<Tokeni
 
     let templates = settings.templates([bos, eos].map(|id| library.id_to_token(id?)))?;
     let (unknown, pair) = (named("unk_token"), pair_layout(&library));
-    let roles = Roles { bos, prefix, suffix, ends, unknown, pair, ..Roles::default() };
+    let pair_template = settings.pair_template(&templates)?;
+    let roles = Roles { bos, prefix, suffix, ends, unknown, pair, pair_template, ..Roles::default() };
     let encoder = Encoder::Library(Box::new(LibraryEncoder::new(library)));
     Ok(Tokenizer { encoder, vocab: Arc::new(vocab), specials, roles, templates })
 }

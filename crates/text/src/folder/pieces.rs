@@ -87,6 +87,7 @@ pub(super) fn load(settings: &Settings<'_>, file: &str, bytes: &[u8]) -> Result<
     }
     let specials = Specials::new(whole).map_err(|problem| damaged(&problem))?;
     let templates = settings.templates([bos, eos].map(|id| id.map(|id| table.get(id).to_owned())))?;
+    roles.pair_template = settings.pair_template(&templates)?;
     let segmenter = Segmenter::new(&proto, table, unknown).ok_or_else(|| damaged("has a damaged normaliser"))?;
     let encoder = Encoder::Own(Box::new(segmenter));
     Ok(Tokenizer { encoder, vocab: Arc::new(vocab), specials, roles, templates })

@@ -9,6 +9,7 @@ use tokenizers::AddedToken;
 
 use crate::Error;
 use crate::chat::Templates;
+use crate::pair_template::PairTemplate;
 
 const CONFIG: &str = "tokenizer_config.json";
 const ADDED: &str = "added_tokens.json";
@@ -155,6 +156,22 @@ impl<'a> Settings<'a> {
         let mut tokens = if self.named.is_empty() { given.collect() } else { self.named.clone() };
         tokens.extend(self.model_tokens().map(|(name, text)| (name.to_owned(), text.to_owned())));
         Ok(Templates { default, tool_use, tokens, ..Templates::default() })
+    }
+
+    /// The chat template, if sentence-transformers puts a reranker's pairs through it.
+    pub(crate) fn pair_template(&self, templates: &Templates) -> Result<Option<PairTemplate>, Error> {
+        let read = |file| self.checkpoint.read_json(file).map(Option::unwrap_or_default);
+        let module = read("sentence_bert_config.json")?;
+        if module["modality_config"]["message"].is_null() {
+            return Ok(None);
+        }
+        let model = read("config_sentence_transformers.json")?;
+        let instruction = model["default_prompt_name"].as_str().and_then(|name| model["prompts"][name].as_str());
+        Ok(Some(PairTemplate::Chat {
+            templates: templates.clone(),
+            instruction: instruction.filter(|text| !text.is_empty()).map(String::from),
+            generation_prompt: module["processing_kwargs"]["chat_template"]["add_generation_prompt"] == true,
+        }))
     }
 
     /// The special tokens to which a model gives names of its own, such as Gemma's `boi_token`.

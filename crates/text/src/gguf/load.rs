@@ -11,6 +11,9 @@ use super::sentencepiece::SentencePiece;
 use super::wordpiece::WordPiece;
 use crate::chat::Templates;
 use crate::encoder::{Encoder, Model, StringTable};
+use crate::pair_template::PairTemplate;
+use crate::sentencepiece::Segmenter;
+use crate::sentencepiece::proto::{NORMAL, Piece, Proto};
 use crate::specials::{Special, Specials};
 use crate::vocab::{Pair, Roles, Vocab};
 use crate::{Error, Tokenizer, byte_level, ends};
@@ -27,6 +30,7 @@ const BOS: &str = "tokenizer.ggml.bos_token_id";
 const EOS: &str = "tokenizer.ggml.eos_token_id";
 const UNKNOWN: &str = "tokenizer.ggml.unknown_token_id";
 const PADDING: &str = "tokenizer.ggml.padding_token_id";
+const CHARSMAP: &str = "tokenizer.ggml.precompiled_charsmap";
 const MERGES: &str = "tokenizer.ggml.merges";
 /// The format has this spelling.
 const SEPARATOR: &str = "tokenizer.ggml.seperator_token_id";
@@ -43,6 +47,8 @@ enum Family {
     Bpe(&'static Scheme),
     Gemma4,
     WordPiece,
+    /// SentencePiece's unigram model, as in XLM-RoBERTa.
+    Unigram,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -63,7 +69,7 @@ pub(crate) fn load(metadata: &Metadata, path: &Path) -> Result<Tokenizer, Error>
         specials: source.specials(&kinds)?,
         roles: source.roles()?,
         templates: source.templates()?,
-        encoder: Encoder::Own(source.into_model()?),
+        encoder: Encoder::Own(source.into_model(&kinds)?),
     })
 }
 
@@ -73,12 +79,13 @@ fn family(metadata: &Metadata, path: &Path) -> Result<Family, Error> {
     match metadata.string(MODEL)?.ok_or_else(|| Error::invalid(path, MODEL, "is missing"))? {
         "llama" => Ok(Family::SentencePiece),
         "bert" => Ok(Family::WordPiece),
+        "t5" => Ok(Family::Unigram),
         "gemma4" => Ok(Family::Gemma4),
         "gpt2" => {
             let name = metadata.string(PRE)?.unwrap_or("default");
             Scheme::named(name).map(Family::Bpe).ok_or_else(|| unsupported(PRE, name, Scheme::known_names()))
         }
-        name => Err(unsupported(MODEL, name, "llama, gpt2, gemma4, bert".to_owned())),
+        name => Err(unsupported(MODEL, name, "llama, gpt2, gemma4, bert, t5".to_owned())),
     }
 }
 
@@ -116,6 +123,8 @@ impl Source<'_> {
             (Family::WordPiece, UNKNOWN) => Some(100),
             (Family::WordPiece, BOS) => Some(101),
             (Family::WordPiece, SEPARATOR) => Some(102),
+            (Family::Unigram, EOS) => Some(1),
+            (Family::Unigram, UNKNOWN) => Some(2),
             _ => None,
         };
         match self.metadata.integer::<i64>(key)? {
@@ -169,6 +178,7 @@ impl Source<'_> {
             Family::SentencePiece => self.flag("tokenizer.ggml.add_space_prefix", true),
             Family::Bpe(_) | Family::Gemma4 => Ok(false),
             Family::WordPiece => Ok(true),
+            Family::Unigram => self.flag("tokenizer.ggml.add_space_prefix", false),
         }
     }
 
@@ -206,8 +216,13 @@ impl Source<'_> {
             (true, None) => self.required_id(key).map(Some),
             (true, Some(_)) => self.id(key),
         };
+        let is_encoder = self.metadata.string("general.architecture")? == Some("bert");
         let (prefix, suffix) = match self.family {
             Family::WordPiece => (Some(self.required_id(BOS)?), Some(self.required_id(SEPARATOR)?)),
+            _ if is_encoder => (Some(self.required_id(BOS)?), Some(self.required_id(EOS)?)),
+            Family::Unigram => {
+                (added("tokenizer.ggml.add_bos_token", false, BOS)?, added("tokenizer.ggml.add_eos_token", true, EOS)?)
+            }
             // Its first files say that it adds no BOS, without which the model fails.
             Family::Gemma4 => (self.id(BOS)?, added("tokenizer.ggml.add_eos_token", false, EOS)?),
             family => {
@@ -222,9 +237,24 @@ impl Source<'_> {
             ends.extend(self.id(&format!("tokenizer.ggml.{role}_token_id"))?);
         }
         let [prefix, suffix] = [prefix, suffix].map(Vec::from_iter);
-        let pair = || Pair { prefix: prefix.clone(), middle: suffix.clone(), suffix: suffix.clone(), second: Some(1) };
-        let pair = matches!(self.family, Family::WordPiece).then(pair);
-        Ok(Roles { bos: self.id(BOS)?, prefix, suffix, ends, unknown: self.id(UNKNOWN)?, pair, ..Roles::default() })
+        let pair = |middle, second| Pair { prefix: prefix.clone(), middle, suffix: suffix.clone(), second };
+        let pair = match self.family {
+            Family::WordPiece => Some(pair(suffix.clone(), Some(1))),
+            // RoBERTa's.
+            _ => is_encoder.then(|| pair(suffix.repeat(2), None)),
+        };
+        let pair_template = self.metadata.string("tokenizer.chat_template.rerank")?;
+        let pair_template = pair_template.map(|text| PairTemplate::Text(text.to_owned()));
+        Ok(Roles {
+            bos: self.id(BOS)?,
+            prefix,
+            suffix,
+            ends,
+            unknown: self.id(UNKNOWN)?,
+            pair,
+            pair_template,
+            ..Roles::default()
+        })
     }
 
     fn templates(&self) -> Result<Templates, Error> {
@@ -239,8 +269,26 @@ impl Source<'_> {
         Ok(templates)
     }
 
-    fn into_model(self) -> Result<Box<dyn Model>, Error> {
+    fn unigram(&self, kinds: &[Kind]) -> Result<Segmenter, Error> {
+        let scores = self.per_token(SCORES, self.metadata.floats(SCORES)?.map(<[f32]>::to_vec), 0.0)?;
+        let normal = self.tokens.iter().zip(scores).zip(kinds).filter(|(_, kind)| **kind == Kind::Normal);
+        let pieces = normal.map(|((text, score), _)| Piece { text, score, kind: NORMAL }).collect();
+        let charsmap = self.metadata.integers::<u8>(CHARSMAP)?.unwrap_or_default();
+        let collapse_spaces = self.flag("tokenizer.ggml.remove_extra_whitespaces", false)?;
+        let proto = Proto::unigram(pieces, &charsmap, self.space_prefix()?, collapse_spaces);
+        let unsound =
+            || Error::invalid(self.path, TOKENS, "has a piece that is empty, too long or without a finite score");
+        let segmenter = Segmenter::new(
+            &proto.ok_or_else(unsound)?,
+            table(self.metadata, self.path, TOKENS)?,
+            self.required_id(UNKNOWN)?,
+        );
+        segmenter.ok_or_else(|| Error::invalid(self.path, CHARSMAP, "is damaged"))
+    }
+
+    fn into_model(self, kinds: &[Kind]) -> Result<Box<dyn Model>, Error> {
         Ok(match self.family {
+            Family::Unigram => Box::new(self.unigram(kinds)?),
             Family::SentencePiece => {
                 let scores = self.per_token(SCORES, self.metadata.floats(SCORES)?.map(<[f32]>::to_vec), 0.0)?;
                 let space_prefix = self.space_prefix()?;

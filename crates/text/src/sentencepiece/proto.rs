@@ -21,6 +21,12 @@ pub(crate) struct Piece<'a> {
     pub(crate) kind: i32,
 }
 
+impl Piece<'_> {
+    fn is_sound(&self) -> bool {
+        (1..=MAX_PIECE_BYTES).contains(&self.text.len()) && self.score.is_finite()
+    }
+}
+
 pub(crate) struct Proto<'a> {
     pub(crate) pieces: Vec<Piece<'a>>,
     /// BPE, or else a unigram model.
@@ -38,6 +44,17 @@ enum Field<'a> {
 }
 
 impl<'a> Proto<'a> {
+    /// A unigram model that was stored in another form. `None` unless its pieces are as sound as a file's must be.
+    pub(crate) fn unigram(
+        pieces: Vec<Piece<'a>>,
+        charsmap: &'a [u8],
+        space_prefix: bool,
+        collapse_spaces: bool,
+    ) -> Option<Self> {
+        let this = Self { pieces, is_bpe: false, byte_fallback: false, charsmap, space_prefix, collapse_spaces };
+        this.pieces.iter().all(Piece::is_sound).then_some(this)
+    }
+
     pub(crate) fn parse(bytes: &'a [u8]) -> Parsed<Self> {
         let mut this = Self {
             pieces: Vec::new(),
@@ -96,7 +113,7 @@ fn piece(bytes: &[u8]) -> Parsed<Piece<'_>> {
         }
         Ok(())
     })?;
-    let is_sound = (1..=MAX_PIECE_BYTES).contains(&piece.text.len()) && piece.score.is_finite();
+    let is_sound = piece.is_sound();
     let fault = || format!("has a piece that is not 1 to {MAX_PIECE_BYTES} bytes of UTF-8 with a finite score");
     if is_sound { Ok(piece) } else { Err(fault()) }
 }

@@ -236,6 +236,16 @@ fn reranking_orders_documents_by_the_scores_of_their_pairs() {
     let ranked = server.post("/v1/rerank", &json!({"query": "b", "documents": TEXTS, "top_n": 3})).json();
     let entry = |&(index, score): &(usize, f32)| json!({"index": index, "relevance_score": score, "document": {"text": TEXTS[index]}});
     assert_eq!(ranked["results"], expected[..3].iter().map(entry).collect::<Value>());
+    // Cohere's second version has the same shape, and Infinity's has each document as a string.
+    let request = json!({"query": "b", "documents": TEXTS, "top_n": 3, "rank_fields": ["text"]});
+    let [cohere, infinity] = ["/v2/rerank", "/rerank"].map(|route| server.post(route, &request).json());
+    assert_eq!(cohere["results"], ranked["results"]);
+    assert!(cohere["id"].is_string() && cohere["meta"]["tokens"]["input_tokens"] == cohere["usage"]["prompt_tokens"]);
+    assert_eq!(infinity["results"][0]["document"], TEXTS[expected[0].0]);
+    for (field, value) in [("rank_fields", json!(["title"])), ("instruction", json!("Judge."))] {
+        let request = json!({"query": "b", "documents": ["a"], field: value});
+        server.post("/v2/rerank", &request).refused(400, &[field]);
+    }
     server.post("/v1/rerank", &json!({"query": "b", "documents": [long()]})).refused(400, &["documents[0]", "24"]);
     server.post("/v1/embeddings", &json!({"input": "a"})).refused(400, &["/v1/rerank"]);
 }

@@ -10,21 +10,21 @@ use crate::harness::{corewise, floats};
 use crate::reference::{online, python};
 use crate::serve::client::{CHAT, COMPLETIONS, Response, Served, pieces, with};
 
-const TOLERANCE: f64 = 0.002;
+pub(super) const TOLERANCE: f64 = 0.002;
 
-fn list(value: &Value) -> &[Value] {
+pub(super) fn list(value: &Value) -> &[Value] {
     value.as_array().unwrap()
 }
 
-fn text(value: &Value) -> &str {
+pub(super) fn text(value: &Value) -> &str {
     value.as_str().unwrap()
 }
 
-/// The folder of the manifest that families.py writes, and its cases.
-fn cases(scratch: &Path, name: &str, flags: &[&str]) -> (PathBuf, Vec<Value>) {
+/// The folder of the manifest that `script` writes, and its cases.
+pub(super) fn cases(scratch: &Path, name: &str, script: &str, flags: &[&str]) -> (PathBuf, Vec<Value>) {
     let folder = env::var_os("COREWISE_REFERENCES").map_or(scratch.to_owned(), PathBuf::from).join(name);
     if !folder.join("manifest.json").exists() {
-        python("families.py", &[&[folder.to_str().unwrap()], flags].concat());
+        python(script, &[&[folder.to_str().unwrap()], flags].concat());
     }
     let manifest: Value = serde_json::from_slice(&fs::read(folder.join("manifest.json")).unwrap()).unwrap();
     assert!(!list(&manifest["cases"]).is_empty());
@@ -153,7 +153,7 @@ fn check_translation_options(model: &Path) {
 #[ignore = "needs COREWISE_PYTHON"]
 fn tiny_models_of_every_kind_match() {
     let scratch = tempfile::tempdir().unwrap();
-    let (folder, cases) = cases(scratch.path(), "families", &[]);
+    let (folder, cases) = cases(scratch.path(), "families", "families.py", &[]);
     cases.iter().for_each(|case| check(&folder.join(text(&case["model"])), case));
     check_translation_options(&folder.join("m2m100"));
 }
@@ -163,7 +163,7 @@ fn tiny_models_of_every_kind_match() {
 #[ignore = "needs COREWISE_PYTHON and the Hugging Face hub"]
 fn published_models_of_every_kind_match() {
     let scratch = tempfile::tempdir().unwrap();
-    cases(scratch.path(), "published", &["--published"])
+    cases(scratch.path(), "published", "families.py", &["--published"])
         .1
         .iter()
         .for_each(|case| check(Path::new(text(&case["name"])), case));
