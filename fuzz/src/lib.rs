@@ -2,6 +2,7 @@
 //!
 //! Any input may be refused. None may panic, or load as something inconsistent.
 
+mod c_api;
 mod checkpoints;
 mod compiler;
 mod executor;
@@ -13,6 +14,7 @@ mod seeds;
 mod task_files;
 mod vocabularies;
 
+pub use c_api::c_api;
 pub use checkpoints::{config, gguf, pytorch, safetensors};
 pub use compiler::compiler;
 pub use corewise_engine::fuzzing::cache_entry;
@@ -52,6 +54,7 @@ pub const TARGETS: &[Target] = &[
     Target { name: "tool_calls", run: tool_calls, seeds: corewise_server::fuzzing::tool_call_seeds },
     Target { name: "machine", run: machine, seeds: machine::seeds },
     Target { name: "task_files", run: task_files, seeds: task_files::seeds },
+    Target { name: "c_api", run: c_api, seeds: c_api::seeds },
     Target { name: "kernels", run: kernels, seeds: input::seeds },
     Target { name: "compiler", run: compiler, seeds: input::seeds },
     Target { name: "executor", run: executor, seeds: input::seeds },

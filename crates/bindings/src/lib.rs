@@ -1,0 +1,19 @@
+//! What Corewise's C and Python APIs share, so that both take the same options and fail in the same ways.
+//!
+//! Options come by name, as JSON values. Work is done a step at a time, and asks between steps whether to stop. Rust
+//! programs should use `corewise-engine` instead: nothing here is promised to stay.
+#![forbid(unsafe_code)]
+
+mod error;
+mod load;
+mod named;
+mod process;
+mod request;
+mod session;
+
+pub use error::{Cause, Error, Result};
+pub use load::builder;
+pub use named::{FromJson, Named, Parsed};
+pub use process::{Local, call};
+pub use request::{Request, Text, detokenize, tokenize};
+pub use session::{Session, Stop, Summary};
