@@ -12,7 +12,7 @@ use crate::{Chat, Error, Message, Tokenizer};
 
 pub(crate) enum PairTemplate {
     /// sentence-transformers gives a chat template the roles `query` and `document`, after any instruction.
-    Chat { templates: Templates, instruction: Option<String>, generation_prompt: bool },
+    Chat { templates: Box<Templates>, instruction: Option<String>, generation_prompt: bool },
     /// GGUF has a text with `{query}` and `{document}` in it.
     Text(String),
 }
@@ -81,7 +81,7 @@ impl<'a> Query<'a> {
                 let system = self.instruction.map(|given| self.escape(given)).or_else(|| instruction.clone());
                 let pair = [Message::new("query", query), Message::new("document", document)];
                 let chat = Chat::new(system.map(Message::system).into_iter().chain(pair));
-                templates.render(&chat.generation_prompt(*generation_prompt).to_json())
+                templates.render(&chat.generation_prompt(*generation_prompt).to_json(None))
             }
             PairTemplate::Text(_) if self.instruction.is_some() => Err(no_instruction()),
             // In one pass, so that a text which spells a placeholder stays as it is.

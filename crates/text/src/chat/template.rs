@@ -20,7 +20,7 @@ const MAX_DEPTH: usize = 100;
 const NAME: &str = "chat_template";
 
 /// A model's templates. They are compiled on use, which is quick, so that a faulty one spoils only chat.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(crate) struct Templates {
     pub(crate) default: Option<String>,
     /// Preferred when a conversation has tools.

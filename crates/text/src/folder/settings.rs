@@ -168,7 +168,11 @@ impl<'a> Settings<'a> {
         let model = read("config_sentence_transformers.json")?;
         let instruction = model["default_prompt_name"].as_str().and_then(|name| model["prompts"][name].as_str());
         Ok(Some(PairTemplate::Chat {
-            templates: templates.clone(),
+            templates: Box::new(Templates {
+                default: templates.default.clone(),
+                tokens: templates.tokens.clone(),
+                ..Templates::default()
+            }),
             instruction: instruction.filter(|text| !text.is_empty()).map(String::from),
             generation_prompt: module["processing_kwargs"]["chat_template"]["add_generation_prompt"] == true,
         }))
