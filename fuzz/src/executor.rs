@@ -47,7 +47,7 @@ pub fn executor(bytes: &[u8]) -> bool {
     let tasks: Vec<usize> = graph.ids().filter(|&id| graph.phase(id).is_some()).map(TaskId::index).collect();
     let runs: Vec<_> = (0..len).map(|_| AtomicUsize::new(0)).collect();
     let busy: Vec<_> = (0..executor.threads()).map(|_| AtomicBool::new(false)).collect();
-    let mut job = executor.prepare(graph);
+    let mut job = executor.prepare(graph.clone());
     for round in 1..=2 {
         let body = |task: TaskId, worker: usize| {
             assert!(!busy[worker].swap(true, Relaxed), "two tasks under one worker index");
@@ -56,7 +56,17 @@ pub fn executor(bytes: &[u8]) -> bool {
             runs[task.index()].fetch_add(1, Relaxed);
             busy[worker].store(false, Relaxed);
         };
-        executor.run(&mut job, &body).unwrap();
+        if round == 1 {
+            executor.run(&mut job, &body).unwrap();
+        } else {
+            let mut done = vec![false; len];
+            let lent = executor.run_mut(&mut job, &mut done, &|task, done| {
+                body(task.id(), task.worker());
+                let inputs = graph.predecessors(task.id()).iter().filter(|&&id| graph.phase(id).is_some());
+                *done = inputs.copied().all(|id| *task.input(id));
+            });
+            assert!(lent.is_ok() && tasks.iter().all(|&task| done[task]), "an item was read before it was written");
+        }
         assert!(tasks.iter().all(|&task| runs[task].load(Relaxed) == round));
     }
     true

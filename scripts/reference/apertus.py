@@ -29,7 +29,8 @@ def write(folder: Path) -> None:
     transformers.logging.set_verbosity_error()
     tokenizer = tiny.make_tokenizer()
     tokenizer.chat_template = TEMPLATE
-    tiny.write_folder(Case("apertus", BASE | {"model_type": "apertus"}), tokenizer, folder)
+    # With fewer layers, streaming them would save no memory.
+    tiny.write_folder(Case("apertus", BASE | {"model_type": "apertus", "num_hidden_layers": 6}), tokenizer, folder)
     model = load_model(folder)
     scores = score(model, tokenizer.encode(tiny.TEXT))
     # The scores must expose a mix-up of the activation's weights, and RoPE without the defaults.

@@ -1,10 +1,10 @@
-//! The registered architecture beside transformers, in a session, quantised, and behind the server.
+//! The registered architecture beside transformers, in a session, streamed, quantised, and behind the server.
 
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use corewise_engine::{FileType, KvType, Model, ModelBuilder};
+use corewise_engine::{Bytes, Error, FileType, KvType, Model, ModelBuilder};
 use serde_json::{Value, from_value};
 
 /// Runs a command of the reference script, and says whether it succeeded.
@@ -42,6 +42,10 @@ fn it_matches_transformers_and_answers_the_openai_client() {
     println!("f32: off by at most {:.1e}", errors(&exact).into_iter().fold(0.0, f64::max));
     assert!(errors(&exact).iter().all(|&error| error < 0.002));
     assert_eq!(scores(&builder().threads(2).step_tokens(7).load().unwrap(), &tokens), exact);
+
+    let Err(Error::MemoryBudget { needed, .. }) = builder().memory(Bytes(1)).load() else { panic!("it fitted") };
+    let streamed = builder().memory(needed).load().unwrap();
+    assert!(streamed.streaming().is_some() && scores(&streamed, &tokens) == exact);
 
     let quantized = builder().quantize(FileType::Q8_0).load().unwrap();
     let mean = errors(&scores(&quantized, &tokens)).iter().sum::<f64>() / want.len() as f64;
