@@ -48,7 +48,7 @@ debian() {
 reference_packages=(python=3.11 pytorch-cpu 'transformers=5.*' jinja2 sentencepiece pip)
 reference_wheels=(gguf mypy openai ruff vllm-router==0.1.17)
 # These join an environment that exists, so that a new one does not cost a download of PyTorch.
-extra_wheels=(jsonschema protobuf pydantic)
+extra_wheels=(anthropic jsonschema protobuf pydantic)
 
 install_reference() {
     micromamba create --yes --quiet --prefix "$1" --override-channels --channel conda-forge "${reference_packages[@]}"

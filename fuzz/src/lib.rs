@@ -27,7 +27,12 @@ pub use vocabularies::{sentencepiece, tokenizer_json, vocabulary};
 
 /// Parses a model's answer for tool calls.
 pub fn tool_calls(bytes: &[u8]) -> bool {
-    corewise_server::fuzzing::tool_calls(bytes) > 0
+    corewise_text::fuzzing::tool_calls(bytes) > 0
+}
+
+/// Translates a request for `/v1/responses` or `/v1/messages`.
+pub fn requests(bytes: &[u8]) -> bool {
+    corewise_server::fuzzing::requests(bytes)
 }
 
 /// A fuzz target. `fuzz_targets/NAME.rs` calls its body.
@@ -51,7 +56,8 @@ pub const TARGETS: &[Target] = &[
     Target { name: "tokenizer_json", run: tokenizer_json, seeds: seeds::tokenizer_json },
     Target { name: "schema", run: schema, seeds: corewise_engine::schema_fuzzing::schema_seeds },
     Target { name: "cache_entry", run: cache_entry, seeds: corewise_engine::fuzzing::cache_entry_seeds },
-    Target { name: "tool_calls", run: tool_calls, seeds: corewise_server::fuzzing::tool_call_seeds },
+    Target { name: "tool_calls", run: tool_calls, seeds: corewise_text::fuzzing::tool_call_seeds },
+    Target { name: "requests", run: requests, seeds: corewise_server::fuzzing::request_seeds },
     Target { name: "machine", run: machine, seeds: machine::seeds },
     Target { name: "task_files", run: task_files, seeds: task_files::seeds },
     Target { name: "c_api", run: c_api, seeds: c_api::seeds },

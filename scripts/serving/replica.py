@@ -14,6 +14,7 @@ from typing import Any
 
 SCRIPTS = Path(__file__).resolve().parents[1]
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
 TIMEOUT = 600
 Json = dict[str, Any]

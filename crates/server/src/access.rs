@@ -103,12 +103,15 @@ impl Access {
         }
         let credentials = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
         let bearer = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        let given = bearer.map_or("", |(_, key)| key.trim_start());
-        let matches = |Tenant(key): &&Tenant| {
+        // Anthropic's clients have a header of their own, and may send both.
+        let own = headers.get("x-api-key").and_then(|value| value.to_str().ok());
+        let given = [bearer.map(|(_, key)| key.trim_start()), own].map(Option::unwrap_or_default);
+        let is_key = |given: &str, key: &str| {
             let difference = given.bytes().zip(key.bytes()).fold(0, |bits, (a, b)| black_box(bits | (a ^ b)));
             (difference == 0) & (given.len() == key.len())
         };
-        let message = "the API key is missing or wrong; send it as `Authorization: Bearer KEY`";
+        let matches = |Tenant(key): &&Tenant| is_key(given[0], key) | is_key(given[1], key);
+        let message = "the API key is missing or wrong; send it as `Authorization: Bearer KEY` or `x-api-key: KEY`";
         let refusal = || Refusal::new(StatusCode::UNAUTHORIZED, message).code("invalid_api_key");
         self.tenants.iter().find(matches).cloned().map(Some).ok_or_else(refusal)
     }

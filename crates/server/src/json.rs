@@ -24,7 +24,7 @@ pub(crate) fn replace_lone_surrogates(json: &mut [u8]) {
 }
 
 /// Mends the strings of what a model wrote: it escapes raw line breaks and tabs, and replaces lone surrogates.
-pub(crate) fn mend(json: &str) -> String {
+fn mend(json: &str) -> String {
     let mut mended = Vec::with_capacity(json.len());
     for (byte, place) in places(json) {
         match byte {
@@ -38,19 +38,13 @@ pub(crate) fn mend(json: &str) -> String {
     String::from_utf8_lossy(&mended).into_owned()
 }
 
-/// Valid JSON without the white space between its tokens.
-pub(crate) fn compact(json: &str) -> String {
-    let kept = places(json).filter(|&(byte, place)| place != Place::Outside || !byte.is_ascii_whitespace());
-    String::from_utf8_lossy(&kept.map(|(byte, _)| byte).collect::<Vec<_>>()).into_owned()
-}
-
-pub(crate) fn ends_within_string(json: &str) -> bool {
-    // A space is wherever the text before it left off.
-    places(&format!("{json} ")).last().is_some_and(|(_, place)| place != Place::Outside)
+/// The arguments of a past call, which the API spells as a string, and templates want as an object.
+pub(crate) fn arguments(json: &str) -> Option<Value> {
+    exact_object(if json.trim().is_empty() { "{}" } else { json })
 }
 
 /// The object that `json` spells. A number that a `Value` would round becomes a string, and so keeps its digits.
-pub(crate) fn exact_object(json: &str) -> Option<Value> {
+fn exact_object(json: &str) -> Option<Value> {
     let json = mend(json);
     let (mut exact, mut copied, mut number) = (String::new(), 0, None);
     for (at, (byte, place)) in places(&json).enumerate() {

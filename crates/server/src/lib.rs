@@ -10,10 +10,12 @@ mod defaults;
 mod encode;
 mod error;
 mod exchange;
+#[cfg(any(test, feature = "unstable-fuzzing"))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod json;
 mod log;
 mod metrics;
-mod parse;
 mod queue;
 mod refusal;
 mod reply;
@@ -26,7 +28,4 @@ pub use builder::ServerBuilder;
 pub use defaults::Defaults;
 pub use error::Error;
 pub use log::Record;
-#[cfg(feature = "unstable-fuzzing")]
-#[doc(hidden)]
-pub use parse::fuzzing;
 pub use server::Server;

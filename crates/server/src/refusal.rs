@@ -1,4 +1,5 @@
-//! Errors in OpenAI's shape. A client's mistake is never a 5xx, which a router would try again on every replica.
+//! Errors in OpenAI's shape, or in Anthropic's. A client's mistake is never a 5xx, which a router would
+//! try again on every replica.
 
 use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
@@ -10,7 +11,7 @@ pub(crate) type Result<T> = std::result::Result<T, Refusal>;
 
 const TOO_LONG: &str = "context_length_exceeded";
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Refusal {
     status: StatusCode,
     message: String,
@@ -46,6 +47,13 @@ impl Refusal {
         Self { message: format!("{param}: {}", self.message), ..self }.param(param)
     }
 
+    /// Calls the field at fault by the second of a pair of `names`, if it has the first.
+    pub(crate) fn renamed(self, names: &[(&str, &str)]) -> Self {
+        let Some((old, new)) = names.iter().find(|(old, _)| self.param.as_deref() == Some(old)) else { return self };
+        let message = self.message.strip_prefix(old).map_or(self.message.clone(), |rest| format!("{new}{rest}"));
+        Self { message, ..self }.param(new)
+    }
+
     pub(crate) fn code(self, code: &'static str) -> Self {
         Self { code: Some(code), ..self }
     }
@@ -59,6 +67,32 @@ impl Refusal {
             _ => "server_error",
         };
         json!({"error": {"message": self.message, "type": kind, "param": self.param, "code": self.code}})
+    }
+
+    pub(crate) fn anthropic_body(&self) -> Value {
+        let kind = match self.status {
+            StatusCode::UNAUTHORIZED => "authentication_error",
+            StatusCode::FORBIDDEN => "permission_error",
+            StatusCode::NOT_FOUND => "not_found_error",
+            StatusCode::REQUEST_TIMEOUT => "timeout_error",
+            StatusCode::PAYLOAD_TOO_LARGE => "request_too_large",
+            StatusCode::TOO_MANY_REQUESTS => "rate_limit_error",
+            StatusCode::SERVICE_UNAVAILABLE => "overloaded_error",
+            status if status.is_client_error() => "invalid_request_error",
+            _ => "api_error",
+        };
+        // Agents know by these words that they must shorten the conversation.
+        let cue = if self.is_too_long() { "prompt is too long: " } else { "" };
+        json!({"type": "error", "error": {"type": kind, "message": format!("{cue}{}", self.message)}})
+    }
+
+    /// Gives `response` Anthropic's shape if it is a refusal, whichever layer made it.
+    pub(crate) fn for_anthropic(mut response: Response) -> Response {
+        if let Some(refusal) = response.extensions_mut().remove::<Self>() {
+            response.headers_mut().remove(header::CONTENT_LENGTH);
+            *response.body_mut() = refusal.anthropic_body().to_string().into();
+        }
+        response
     }
 }
 
@@ -110,6 +144,7 @@ impl IntoResponse for Refusal {
             _ => None,
         };
         response.headers_mut().extend(advice.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        response.extensions_mut().insert(self);
         response
     }
 }

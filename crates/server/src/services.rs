@@ -7,7 +7,6 @@ use corewise_engine::{Model, Scheduler};
 
 use crate::Error;
 use crate::app::unix_time;
-use crate::parse::Style;
 use crate::refusal::{Refusal, Result};
 
 /// Whether a model can do what a route asks.
@@ -18,12 +17,11 @@ pub(crate) struct Service {
     pub(crate) name: String,
     pub(crate) created: u64,
     pub(crate) scheduler: Scheduler,
-    pub(crate) tool_style: Option<&'static Style>,
 }
 
 impl Service {
     pub(crate) fn new(name: String, scheduler: Scheduler) -> Self {
-        Self { name, created: unix_time(), tool_style: Style::detect(scheduler.model().tokenizer()), scheduler }
+        Self { name, created: unix_time(), scheduler }
     }
 
     pub(crate) fn model(&self) -> &Model {

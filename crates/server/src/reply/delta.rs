@@ -2,19 +2,17 @@
 
 use std::sync::Arc;
 
-use corewise_engine::Logprobs;
-
-use crate::parse::Parts;
+use corewise_engine::{Logprobs, Part, Usage};
 
 /// About what a token and its log-probability take in JSON.
 const SCORE_BYTES: usize = 64;
 
 #[derive(Default)]
-pub(super) struct Delta {
+pub(crate) struct Delta {
     pub(super) index: usize,
     /// Whether it is the answer's first.
     pub(super) opens: bool,
-    pub(super) parts: Parts,
+    pub(super) parts: Vec<Part>,
     pub(super) earlier_calls: usize,
     /// Those of an echoed prompt, which its choices share.
     pub(super) prompt_scores: Arc<Vec<Score>>,
@@ -30,12 +28,20 @@ pub(super) struct Score {
     pub(super) logprobs: Option<Logprobs>,
 }
 
-#[derive(Clone, Copy)]
 pub(super) enum Ending {
     Stop,
-    /// It ran out of tokens or of context.
-    Length,
+    StopString(String),
+    MaxTokens,
+    ContextFull,
     Calls,
+}
+
+/// What a job has taken.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Tally {
+    pub(super) usage: Usage,
+    /// How many of the answers' tokens were thoughts.
+    pub(super) reasoning_tokens: usize,
 }
 
 impl Delta {
@@ -47,13 +53,24 @@ impl Delta {
         if more.opens {
             self.prompt_scores = more.prompt_scores;
         }
-        self.parts.append(more.parts);
+        for part in more.parts {
+            match (self.parts.last_mut(), part) {
+                (Some(Part::Text(text)), Part::Text(more)) | (Some(Part::Reasoning(text)), Part::Reasoning(more)) => {
+                    *text += &more;
+                }
+                (_, part) => self.parts.push(part),
+            }
+        }
         self.scores.extend(more.scores);
         self.ending = more.ending;
     }
 
+    pub(super) fn calls(&self) -> usize {
+        self.parts.iter().filter(|part| matches!(part, Part::Call(_))).count()
+    }
+
     pub(super) fn is_empty(&self) -> bool {
-        !self.opens && self.parts == Parts::default() && self.scores.is_empty() && self.ending.is_none()
+        !self.opens && self.parts.is_empty() && self.scores.is_empty() && self.ending.is_none()
     }
 
     pub(super) fn all_scores(&self) -> impl Iterator<Item = &Score> {
@@ -61,9 +78,12 @@ impl Delta {
     }
 
     pub(super) fn estimated_bytes(&self) -> usize {
-        let Parts { reasoning, text, calls } = &self.parts;
+        let bytes = |part: &Part| match part {
+            Part::Reasoning(text) | Part::Text(text) | Part::Arguments(text) => text.len(),
+            _ => 0,
+        };
         let alternatives = self.all_scores().find_map(|score| Some(score.logprobs.as_ref()?.top.len())).unwrap_or(0);
         let scores = (self.prompt_scores.len() + self.scores.len()) * (1 + alternatives) * SCORE_BYTES;
-        scores + reasoning.len() + text.len() + calls.iter().map(|call| call.arguments.len()).sum::<usize>()
+        scores + self.parts.iter().map(bytes).sum::<usize>()
     }
 }

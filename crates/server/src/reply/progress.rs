@@ -4,16 +4,17 @@ use std::iter;
 use std::sync::Arc;
 use std::time::Instant;
 
-use corewise_engine::{Error, Event, Finish, Group, Logprobs, Request, Ticket, Token, Usage};
+use axum::http::StatusCode;
+use corewise_engine::{AnswerParser, Error, Event, Finish, Group, Logprobs, Part, Request, Ticket, Token, Usage};
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 
-use super::delta::{Delta, Ending, Score};
+use super::delta::{Delta, Ending, Score, Tally};
 use crate::access::Tenant;
 use crate::app::App;
 use crate::exchange::Context;
-use crate::parse::Parser;
-use crate::refusal::Result;
+use crate::refusal::{Refusal, Result};
 use crate::request::{Echo, Job};
+use crate::services::Service;
 
 /// What the answers to one prompt start with.
 struct Opening {
@@ -26,13 +27,16 @@ struct Opening {
 #[derive(Clone, Default)]
 struct Answer {
     has_started: bool,
-    parser: Option<Parser>,
+    parser: Option<AnswerParser>,
+    /// Its last bytes, as long as there are stop strings to look for.
+    tail: Vec<u8>,
     calls: usize,
     last_token: Option<Instant>,
 }
 
 pub(super) struct Progress {
     app: Arc<App>,
+    service: Arc<Service>,
     /// Each with its prompt's index and its time. An answer is no longer than the context, so this is bounded.
     events: UnboundedReceiver<(usize, Instant, Event)>,
     _tickets: Vec<Ticket>,
@@ -44,7 +48,10 @@ pub(super) struct Progress {
     unscored: Vec<u32>,
     include_reasoning: bool,
     arrived: Instant,
-    usage: Usage,
+    stops: Vec<String>,
+    tally: Tally,
+    /// It follows the delta that was last given out.
+    failure: Option<Refusal>,
 }
 
 impl Progress {
@@ -83,7 +90,10 @@ impl Progress {
             unscored: job.unscored,
             include_reasoning: job.include_reasoning,
             arrived,
-            usage: Usage::default(),
+            service: cx.service.clone(),
+            stops: job.stops,
+            tally: Tally::default(),
+            failure: None,
         })
     }
 
@@ -93,12 +103,13 @@ impl Progress {
     }
 
     /// Of the answers that have finished. Each prompt counts once.
-    pub(super) fn usage(&self) -> Usage {
-        self.usage
+    pub(super) fn tally(&self) -> Tally {
+        self.tally
     }
 
     /// `None` once every answer has finished.
     pub(super) async fn next(&mut self) -> Result<Option<Delta>> {
+        self.failure.take().map_or(Ok(()), Err)?;
         while self.unfinished > 0 {
             let (prompt, time, event) = self.events.recv().await.ok_or(Error::Stopped)?;
             let first = prompt * self.choices;
@@ -118,13 +129,20 @@ impl Progress {
             let (answer, opening) = (&mut self.answers[delta.index], &self.openings[prompt]);
             if !answer.has_started {
                 (answer.has_started, delta.opens, delta.prompt_scores) = (true, true, opening.scores.clone());
-                delta.parts.text.insert_str(0, &opening.echo.text);
+                if !opening.echo.text.is_empty() {
+                    delta.parts.insert(0, Part::Text(opening.echo.text.clone()));
+                }
             }
             if !self.include_reasoning {
-                delta.parts.reasoning.clear();
+                delta.parts.retain(|part| !matches!(part, Part::Reasoning(_)));
+            }
+            if let Some(at) = delta.parts.iter().position(|part| *part == Part::CallBroken) {
+                delta.parts.truncate(at);
+                self.failure = Some(broken_call(delta.ending.take()));
+                return Ok(Some(delta));
             }
             delta.earlier_calls = answer.calls;
-            answer.calls += delta.parts.calls.len();
+            answer.calls += delta.calls();
             if !delta.is_empty() {
                 return Ok(Some(delta));
             }
@@ -142,9 +160,17 @@ impl Progress {
             let offset = self.openings[index / self.choices].characters + token.offset;
             delta.scores.push(Score { token: token.id, offset, logprobs: token.logprobs });
         }
+        if let Some(longest) = self.stops.iter().map(String::len).max() {
+            answer.tail.drain(..answer.tail.len().saturating_sub(longest));
+            answer.tail.extend(self.service.model().tokenizer().token_bytes(token.id));
+        }
         match &mut answer.parser {
-            Some(parser) => parser.push(&token.text, &mut delta.parts),
-            None => delta.parts.text = token.text,
+            Some(parser) => {
+                let was_thinking = parser.is_thinking();
+                delta.parts = parser.push(&token.text);
+                self.tally.reasoning_tokens += usize::from(was_thinking || parser.is_thinking());
+            }
+            None => delta.parts.extend((!token.text.is_empty()).then_some(Part::Text(token.text))),
         }
         delta
     }
@@ -152,11 +178,13 @@ impl Progress {
     fn finish(&mut self, index: usize, finish: Finish) -> Delta {
         let (answer, mut delta) = (&mut self.answers[index], Delta::new(index));
         if let Some(parser) = answer.parser.take() {
-            parser.finish(&mut delta.parts);
+            delta.parts = parser.finish();
         }
         delta.ending = Some(match finish {
-            Finish::MaxTokens | Finish::ContextFull => Ending::Length,
-            _ if answer.calls + delta.parts.calls.len() > 0 => Ending::Calls,
+            Finish::MaxTokens => Ending::MaxTokens,
+            Finish::ContextFull => Ending::ContextFull,
+            _ if answer.calls + delta.calls() > 0 => Ending::Calls,
+            Finish::StopString => first_stop(&self.stops, &answer.tail).map_or(Ending::Stop, Ending::StopString),
             _ => Ending::Stop,
         });
         self.unfinished -= 1;
@@ -164,13 +192,31 @@ impl Progress {
     }
 
     fn count(&mut self, usage: Usage, with_prompt: bool) {
-        self.usage.answer_tokens += usage.answer_tokens;
+        self.tally.usage.answer_tokens += usage.answer_tokens;
         if with_prompt {
-            self.usage.prompt_tokens += usage.prompt_tokens;
-            self.usage.cached_tokens += usage.cached_tokens;
+            self.tally.usage.prompt_tokens += usage.prompt_tokens;
+            self.tally.usage.cached_tokens += usage.cached_tokens;
             self.app.metrics.queue.observe(usage.queued.as_secs_f64());
         }
     }
+}
+
+/// The one that `tail` completes first; of two that end together, the longer.
+fn first_stop(stops: &[String], tail: &[u8]) -> Option<String> {
+    let tail = String::from_utf8_lossy(tail);
+    let found = stops.iter().filter(|stop| !stop.is_empty()).filter_map(|stop| Some((tail.find(stop)?, stop)));
+    found.min_by_key(|&(start, stop)| (start + stop.len(), start)).map(|(_, stop)| stop.clone())
+}
+
+/// Some clients mend half a call's JSON and run it. Only an error keeps them all from that.
+fn broken_call(ending: Option<Ending>) -> Refusal {
+    let cause = match ending {
+        Some(Ending::MaxTokens) => "the answer reached its token limit",
+        Some(Ending::ContextFull) => "the context filled up",
+        _ => "the model did not finish it in good form",
+    };
+    let message = format!("a tool call began to stream, but {cause}; it must not be run");
+    Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, message).code("broken_tool_call")
 }
 
 impl Opening {

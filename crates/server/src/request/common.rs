@@ -86,6 +86,7 @@ impl Common {
         let options = self.length_penalty.into_iter().fold(options, Options::length_penalty);
         let options = within(top.0, top.1, 0..=MAX_TOP_LOGPROBS)?.into_iter().fold(options, Options::logprobs);
         options.validate()?;
+        let stops = self.stops().to_vec();
         let ends = if self.ignore_eos == Some(true) { &[] } else { model.tokenizer().end_tokens() };
         Ok(Job {
             endpoint,
@@ -97,6 +98,7 @@ impl Common {
             logprobs: top.1,
             scores_prompts: false,
             unscored: [ends, &self.stop_token_ids.unwrap_or_default()].concat(),
+            stops,
             parser: None,
             include_reasoning: true,
             stream: self.stream == Some(true),
@@ -137,12 +139,16 @@ impl Common {
         Ok(options)
     }
 
-    fn stopping(&self, options: Options, model: &Model, server: &Defaults, endpoint: Endpoint) -> Result<Options> {
-        let stops = match &self.stop {
-            None => &[][..],
+    fn stops(&self) -> &[String] {
+        match &self.stop {
+            None => &[],
             Some(Stop::One(stop)) => std::slice::from_ref(stop),
             Some(Stop::Several(stops)) => stops,
-        };
+        }
+    }
+
+    fn stopping(&self, options: Options, model: &Model, server: &Defaults, endpoint: Endpoint) -> Result<Options> {
+        let stops = self.stops();
         let fit = stops.len() <= MAX_STOPS && stops.iter().all(|stop| stop.len() <= MAX_STOP_BYTES);
         require(fit, "stop", format_args!("give at most {MAX_STOPS} strings of at most {MAX_STOP_BYTES} bytes"))?;
         let (tokens, vocab_size) = (self.stop_token_ids.as_deref().unwrap_or_default(), model.vocab_size());

@@ -43,7 +43,7 @@ pub(crate) fn completion(cx: &Context, object: &Value) -> Result<Job> {
     };
     let mut job = common.job(cx, Endpoint::Completion, inputs.len(), ("logprobs", logprobs))?;
     require(best_of.is_none_or(|count| count == 1 || count == job.choices), "best_of", "it must be 1, or equal `n`")?;
-    job.grammar = Format::read(object)?.map(Format::grammar);
+    job.grammar = Format::read(object)?.map(|format| (format.param, format.form.into()));
     let (echoes, source, tokenizer) = (echo == Some(true), fields::<Source>(object)?, cx.model().tokenizer());
     if echoes && logprobs.is_some() {
         require(cx.model().kind() == Kind::Decoder, "echo", "a source is not scored; leave out `echo` or `logprobs`")?;

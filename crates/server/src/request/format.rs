@@ -1,9 +1,9 @@
 //! The form that an answer must have, under the names that OpenAI, llama-server and vLLM give it.
 
+use corewise_engine::Form;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::grammar::{Grammar, literal};
 use crate::body::fields;
 use crate::refusal::{Refusal, Result, require};
 
@@ -11,13 +11,6 @@ pub(super) struct Format {
     /// The field that asked for it.
     pub(super) param: &'static str,
     pub(super) form: Form,
-}
-
-#[derive(PartialEq)]
-pub(super) enum Form {
-    Schema(Value),
-    Regex(String),
-    Choice(Vec<String>),
 }
 
 #[derive(Deserialize)]
@@ -102,28 +95,4 @@ impl Format {
         };
         Ok(Self { param, form })
     }
-
-    pub(super) fn grammar(self) -> Grammar {
-        let (expression, schemas) = match self.form {
-            Form::Schema(schema) => ("json_0".to_owned(), vec![schema]),
-            Form::Regex(pattern) => (regex(&pattern), Vec::new()),
-            Form::Choice(texts) => (texts.iter().map(|text| literal(text)).collect::<Vec<_>>().join(" | "), Vec::new()),
-        };
-        Grammar::new(self.param, expression, schemas)
-    }
-}
-
-/// `pattern` in Lark, where a slash or a line break would end it. It must match the whole answer, so anchors at its
-/// ends say nothing more.
-fn regex(pattern: &str) -> String {
-    let (mut lark, mut characters) = ("/".to_owned(), pattern.strip_prefix('^').unwrap_or(pattern).chars().peekable());
-    while let Some(character) = characters.next() {
-        let escaped = if character == '\\' { characters.next() } else { None };
-        match escaped.unwrap_or(character) {
-            special @ ('/' | '\n' | '\r' | '\\') => lark += &format!("\\x{:02x}", u32::from(special)),
-            '$' if escaped.is_none() && characters.peek().is_none() => {}
-            _ => lark.extend([character].into_iter().chain(escaped)),
-        }
-    }
-    lark + "/"
 }

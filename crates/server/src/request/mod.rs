@@ -1,29 +1,33 @@
 //! From a request's JSON to what the engine is to do. `null` means absent, and unknown fields are ignored. A field of
 //! OpenAI, llama-server or vLLM that would change the answer is honoured or refused.
 //!
-//! A route's reader makes a [`Job`], which says nothing of the protocol but for its [`Endpoint`].
+//! A route's reader makes a [`Job`], which says nothing of the protocol but for its [`Endpoint`]. The other
+//! protocols are [`Translated`] into a chat first.
 
+mod anthropic;
 mod chat;
 mod common;
 mod completion;
 mod format;
-mod grammar;
 mod messages;
+mod responses;
 mod source;
 mod tools;
+mod translated;
 mod unsupported;
 
+pub(crate) use anthropic::anthropic;
 pub(crate) use chat::chat;
 pub(crate) use completion::completion;
-use corewise_engine::{EncodeOptions, Options, Prompt};
-use grammar::Grammar;
+use corewise_engine::{AnswerParser, EncodeOptions, Grammar, Options, Prompt};
+pub(crate) use responses::responses;
 use serde::Deserialize;
 use serde_json::Value;
+pub(crate) use translated::Translated;
 pub(crate) use unsupported::refuse_for_encoders;
 
 use crate::body::fields;
 use crate::exchange::Context;
-use crate::parse::Parser;
 use crate::refusal::{Refusal, Result};
 
 /// `/tokenize` counts beyond a short context, so that a client can learn by how much a text is too long.
@@ -34,8 +38,8 @@ pub(crate) struct Job {
     pub(crate) endpoint: Endpoint,
     pub(crate) prompts: Vec<(Prompt, Echo)>,
     pub(crate) options: Options,
-    /// Not yet compiled, and so not yet in `options`.
-    pub(crate) grammar: Option<Grammar>,
+    /// Not yet compiled, and so not yet in `options`. It comes with the field to blame.
+    pub(crate) grammar: Option<(&'static str, Grammar)>,
     pub(crate) cache_salt: Option<String>,
     /// For each prompt.
     pub(crate) choices: usize,
@@ -44,8 +48,10 @@ pub(crate) struct Job {
     pub(crate) scores_prompts: bool,
     /// The tokens that end an answer. They are no part of its text, so they get no score.
     pub(crate) unscored: Vec<u32>,
+    /// The stop strings, which are in `options` too.
+    pub(crate) stops: Vec<String>,
     /// Without one, the whole answer is text.
-    pub(crate) parser: Option<Parser>,
+    pub(crate) parser: Option<AnswerParser>,
     pub(crate) include_reasoning: bool,
     pub(crate) stream: bool,
     pub(crate) include_usage: bool,
@@ -82,7 +88,7 @@ pub(crate) fn tokens(cx: &Context, object: &Value) -> Result<Vec<u32>> {
         let text = prompt.or(content).ok_or_else(|| Refusal::invalid("prompt", "give `prompt` or `messages`"))?;
         raw_prompt(cx, &text, add_special_tokens.unwrap_or(true), limit)
     } else {
-        fields::<messages::Conversation>(object)?.prompt(cx.service, limit)
+        fields::<messages::Conversation>(object)?.prompt(cx.model().tokenizer(), limit).map(|(prompt, _)| prompt)
     };
     let too_long = || Refusal::invalid("prompt", format_args!("at most {limit} tokens are counted; send it in parts"));
     Ok(prompt.map_err(|refusal| if refusal.is_too_long() { too_long() } else { refusal })?.tokens().to_vec())

@@ -91,6 +91,19 @@ const FOR_DECODERS: &[Row] = &[
 const IN_CHATS: &[Row] =
     &[("add_special_tokens", Empty, "the chat template writes them"), ("echo", Empty, "it is for /v1/completions")];
 
+const STATELESS: &str = "nothing is stored, so send the whole conversation in `input`";
+
+const IN_RESPONSES: &[Row] = &[
+    ("background", Empty, "use `stream`"),
+    ("context_management", Empty, LEAVE_OUT),
+    ("conversation", Empty, STATELESS),
+    ("previous_response_id", Empty, STATELESS),
+    ("prompt", Empty, "nothing is stored, so use `instructions`"),
+    ("top_logprobs", Empty, "use /v1/chat/completions"),
+];
+
+const IN_MESSAGES: &[Row] = &[("container", Empty, LEAVE_OUT), ("mcp_servers", Empty, "give their tools in `tools`")];
+
 const ON: Off = OneOf(&["true"]);
 
 /// Those of vLLM, Text Embeddings Inference and Cohere.
@@ -109,6 +122,14 @@ const FOR_ENCODERS: &[Row] = &[
 
 pub(crate) fn refuse_for_encoders(object: &Value) -> Result<()> {
     refuse_all(object, FOR_ENCODERS)
+}
+
+pub(super) fn refuse_for_responses(object: &Value) -> Result<()> {
+    refuse_all(object, IN_RESPONSES)
+}
+
+pub(super) fn refuse_for_anthropic(object: &Value) -> Result<()> {
+    refuse_all(object, IN_MESSAGES)
 }
 
 pub(super) fn refuse(object: &Value, endpoint: Endpoint) -> Result<()> {

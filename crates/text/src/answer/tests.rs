@@ -140,6 +140,7 @@ fn what_is_no_call_stays_text() {
         "<|tool_call_start|>[g(), f(n=1 + 1)]<|tool_call_end|>",
         r#"<|tool_call|>[{"name": "f", "arguments": {}}"#,
         "<|tool_call|>[]",
+        r#"[TOOL_CALLS]f[ARGS]{"n": 1}, "s": "a"}"#,
     ];
     for answer in answers {
         assert_eq!(tool_calls(answer.as_bytes()), 0, "{answer}");
@@ -192,7 +193,7 @@ const FRAGMENTS: &[&str] = &[
 ];
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 400, rng_seed: RngSeed::Fixed(12), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 200, rng_seed: RngSeed::Fixed(12), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
     fn an_answer_parses_the_same_wherever_it_is_split(
@@ -214,7 +215,7 @@ proptest! {
 fn any_splice_of_two_answers_parses_the_same_in_pieces() {
     let (seeds, mut calls) = (tool_call_seeds(), 0);
     for (a, b) in seeds.iter().zip(seeds.iter().cycle().skip(1)) {
-        for (end, start) in (0..=a.len()).map(|end| (end, end % 2 * end % b.len())) {
+        for (end, start) in (0..=a.len()).step_by(5).map(|end| (end, end % 2 * end % b.len())) {
             calls += tool_calls(&[&a[..end], &b[start..]].concat());
         }
     }

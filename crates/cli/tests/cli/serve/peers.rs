@@ -19,6 +19,12 @@ fn the_openai_client_works_with_smollm2() {
 }
 
 #[test]
+#[ignore = "needs COREWISE_PYTHON with openai and anthropic, and Granite 3.1 from the Hub or its cache"]
+fn granite_completes_a_tool_loop_through_the_official_clients() {
+    script("check_tool_loop.py");
+}
+
+#[test]
 #[ignore = "needs COREWISE_PYTHON with vllm-router, and SmolLM2 from the Hub or its cache"]
 fn two_replicas_work_behind_vllm_router() {
     script("check_router.py");

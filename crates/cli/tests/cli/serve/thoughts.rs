@@ -71,6 +71,14 @@ fn an_answer_with_no_thought_does_not_escape_its_schema() {
 }
 
 #[test]
+fn a_model_whose_template_has_no_switch_is_kept_from_thinking() {
+    let server = Toy::new(&["<think>", "Hm.", "</think>", "Seven."], &template(QWEN, "")).serve();
+    assert_eq!(said(&server, json!({"reasoning_effort": "low"})), ["Hm.", "Seven.", ""]);
+    let [reasoning, text, _] = said(&server, json!({"reasoning_effort": "none"}));
+    assert!(reasoning.is_empty() && !text.contains("Hm."), "{text}");
+}
+
+#[test]
 fn a_final_message_is_continued_within_its_thought_or_after_it() {
     let server = Toy::new(&["Hm, ", "so.", "</think>", "Yes", " indeed."], &template(QWEN, "")).serve();
     let from = |start| json!({"messages": [{"role": "assistant", "content": start}], "continue_final_message": true});

@@ -40,13 +40,19 @@ fn forced_calls_are_valid_in_both_styles() {
         assert_eq!(choice["message"]["tool_calls"][0]["function"], expected);
 
         let chunks = server.post(CHAT, &with(named, json!({"stream": true}))).chunks();
-        assert_eq!(pieces(&chunks, 0, "/delta/tool_calls/0/function/arguments"), [&expected["arguments"]]);
+        let arguments = pieces(&chunks, 0, "/delta/tool_calls/0/function/arguments");
+        assert!(arguments.len() > 5 && arguments.concat() == expected["arguments"], "{arguments:?}");
+        assert_eq!(pieces(&chunks, 0, "/delta/tool_calls/0/function/name"), ["weather"]);
         assert_eq!(pieces(&chunks, 0, "/delta/content").concat(), "");
         assert_eq!(pieces(&chunks, 0, "/finish_reason"), ["tool_calls"]);
 
         let required = server.post(CHAT, &offer(json!({"tool_choice": "required"}))).json();
         let call = &required["choices"][0]["message"]["tool_calls"][0];
         assert_eq!(call["function"], json!({"name": "clock", "arguments": "{}"}));
+
+        let allowed = json!({"mode": "required", "tools": [{"type": "function", "function": {"name": "weather"}}]});
+        let allowed = offer(json!({"tool_choice": {"type": "allowed_tools", "allowed_tools": allowed}}));
+        assert_eq!(server.post(CHAT, &allowed).json()["choices"][0]["message"]["tool_calls"][0]["function"], expected);
 
         for choice in ["auto", "none"] {
             let answer = server.post(CHAT, &offer(json!({"tool_choice": choice}))).json();
@@ -61,7 +67,8 @@ fn several_calls_are_numbered_unless_one_is_asked_for() {
     let eager = offer(json!({"tool_choice": "required", "logit_bias": {id(b'\n').to_string(): 100}, "stream": true}));
     let indices = |request| -> Vec<u64> {
         let chunks = server.post(CHAT, &request).chunks();
-        chunks.iter().filter_map(|chunk| chunk["choices"][0]["delta"]["tool_calls"][0]["index"].as_u64()).collect()
+        let calls = chunks.iter().map(|chunk| &chunk["choices"][0]["delta"]["tool_calls"][0]);
+        calls.filter(|call| call["id"].is_string()).map(|call| call["index"].as_u64().unwrap()).collect()
     };
     assert_eq!(indices(eager.clone())[..3], [0, 1, 2]);
     assert_eq!(indices(with(eager, json!({"parallel_tool_calls": false}))), [0]);

@@ -6,7 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use serde_json::Value;
 
 use super::{Found, Style, USUAL};
-use crate::answer::cursor::{Cursor, Step};
+use crate::answer::cursor::{Cursor, Step, ensure};
 use crate::answer::lark::{Lark, Written, literal};
 use crate::answer::literal::Notation;
 use crate::answer::schema::Tool;
@@ -37,7 +37,11 @@ fn read(cursor: &mut Cursor, found: &mut Found) -> Step {
         cursor.name("[{")?;
     }
     cursor.accept(ARGUMENTS)?;
-    Notation::Json.object(cursor, &mut call.arguments)
+    Notation::Json.object(cursor, &mut call.arguments)?;
+    // No tag closes the call, so only what follows can show that a brace came too early.
+    let mut ahead = *cursor;
+    ahead.space()?;
+    ensure(!matches!(ahead.peek()?, Some(',' | '}' | ']' | '"')))
 }
 
 fn call(lark: &mut Lark, tool: &Tool) -> Written {
