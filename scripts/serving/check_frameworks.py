@@ -39,8 +39,13 @@ def main() -> None:
         sys.exit(__doc__)
     with serve(sys.argv[1], "-m", GRANITE, "--temp", 0, *sys.argv[3:]) as server:
         url, prefix = f"http://127.0.0.1:{server.port}", Path(sys.argv[2]).resolve()
+        # Any of these could name another address, or bring a real key.
+        for name in [
+            name for name in os.environ if name.startswith(("OPENAI_", "ANTHROPIC_", "LANGSMITH_", "LANGCHAIN_"))
+        ]:
+            del os.environ[name]
         os.environ.update(OPENAI_API_KEY="unused", ANTHROPIC_API_KEY="unused", no_proxy="127.0.0.1")
-        os.environ.update(OPENAI_BASE_URL=f"{url}/v1", ANTHROPIC_BASE_URL=url, LANGSMITH_TRACING="false")
+        os.environ.update(OPENAI_BASE_URL=f"{url}/v1", ANTHROPIC_BASE_URL=url)
         # From standard input, so that its packages are looked for in the prefix.
         with Path(__file__).with_name("ai_sdk.mjs").open() as script:
             node = [str(prefix / "bin/node"), "--input-type=module", "-", GRANITE]

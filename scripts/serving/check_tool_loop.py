@@ -98,7 +98,9 @@ def main() -> None:
         sys.exit(__doc__)
     with serve(sys.argv[1], "-m", GRANITE, "--api-key", KEY, *sys.argv[2:]) as server:
         url = f"http://127.0.0.1:{server.port}"
-        gpt: Any = openai.OpenAI(base_url=f"{url}/v1", http_client=openai.DefaultHttpxClient(trust_env=False), **OPTIONS)
+        gpt: Any = openai.OpenAI(
+            base_url=f"{url}/v1", http_client=openai.DefaultHttpxClient(trust_env=False), **OPTIONS
+        )
         claude: Any = anthropic.Anthropic(
             base_url=url, http_client=anthropic.DefaultHttpxClient(trust_env=False), **OPTIONS
         )

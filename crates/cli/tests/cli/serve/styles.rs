@@ -335,6 +335,12 @@ fn with_published_templates_a_call_parses_wherever_it_is_split_and_can_be_sent_b
         assert_eq!(text.contains("Hm."), keeps_thoughts && !thought.is_empty(), "{name}: {text}");
 
         answer.text = "Wait.".into();
+        let after_results = |text: &str| text.rsplit_once("Rain 0").unwrap().1.to_owned();
+        assert_eq!(
+            after_results(&sent_back(&model, &chat, &answer, "a1b2c3d4e", false)),
+            after_results(&text),
+            "{name}"
+        );
         answer.calls.extend(answer.calls.clone());
         let text = sent_back(&model, &chat, &answer, "call_from_another_server", true);
         assert!(text.matches("Zürich").count() == 2 && text.contains("Rain 1"), "{name}: {text}");

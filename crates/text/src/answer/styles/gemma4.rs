@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Found, Style, USUAL};
+use super::{Found, Style, USUAL, text_into_thought};
 use crate::answer::cursor::{Cursor, Step, ensure};
 use crate::answer::lark::{Lark, Written, any_of, literal, parameters};
 use crate::answer::literal::{GEMMA_QUOTE, Notation};
@@ -31,6 +31,8 @@ pub(super) static STYLE: Style = Style {
     writes_json: false,
     block: |lark, call, _| format!("{call} {}", lark.tag(CLOSE)),
     between: Some(""),
+    // The template puts the text of a message after its calls' results, ends the turn there, and opens no other.
+    adapt: |chat| chat.messages.iter_mut().for_each(|message| text_into_thought(message, "reasoning_content")),
     ..USUAL
 };
 

@@ -7,7 +7,7 @@
 
 use serde_json::Value;
 
-use super::{Found, Style, USUAL};
+use super::{Found, Style, USUAL, text_into_thought};
 use crate::answer::cursor::{Cursor, Halt, Step, ensure};
 use crate::answer::lark::{Lark, Written, literal};
 use crate::answer::literal::Notation;
@@ -97,13 +97,7 @@ fn adapt(chat: &mut Chat) {
             function["description"] = "".into();
         }
     }
-    for message in chat.messages.iter_mut().filter(|message| !message.calls().is_empty()) {
-        if let Some(Value::String(thought)) = message.0.get("thinking")
-            && let Some(Value::String(text)) = message.0.get("content").filter(|text| *text != "")
-        {
-            message
-                .0
-                .extend([("thinking".into(), format!("{thought}\n\n{text}").into()), ("content".into(), "".into())]);
-        }
+    for message in chat.messages.iter_mut().filter(|message| message.0.contains_key("thinking")) {
+        text_into_thought(message, "thinking");
     }
 }

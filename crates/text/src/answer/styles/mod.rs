@@ -19,7 +19,7 @@ use super::lark::{Lark, Written};
 use super::parts::Channel;
 use super::schema::Tool;
 use super::thought::{THINK, Tags};
-use crate::{Chat, Error};
+use crate::{Chat, Error, Message};
 
 /// A template is of the first style of which it writes a sample.
 pub(super) static STYLES: [&Style; 9] = [
@@ -128,6 +128,15 @@ impl Found<'_> {
         let index = self.calls.len();
         self.calls.push(ToolCall { name: name.to_owned(), arguments: String::new() });
         &mut self.calls[index]
+    }
+}
+
+/// Moves the text of a message with calls to the end of its thought, which is in `field`.
+fn text_into_thought(message: &mut Message, field: &str) {
+    let said = |field| message.0.get(field).and_then(Value::as_str).filter(|text| !text.is_empty());
+    if !message.calls().is_empty() && said("content").is_some() {
+        let thought = Vec::from_iter([field, "content"].into_iter().filter_map(said)).join("\n\n");
+        message.0.extend([(field.into(), thought.into()), ("content".into(), "".into())]);
     }
 }
 
