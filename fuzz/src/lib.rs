@@ -9,6 +9,7 @@ mod executor;
 mod input;
 mod kernels;
 mod machine;
+mod saved_chat;
 mod scratch;
 mod seeds;
 mod task_files;
@@ -22,6 +23,7 @@ pub use corewise_engine::schema_fuzzing::schema;
 pub use executor::executor;
 pub use kernels::kernels;
 pub use machine::machine;
+pub use saved_chat::saved_chat;
 pub use task_files::task_files;
 pub use vocabularies::{sentencepiece, tokenizer_json, vocabulary};
 
@@ -59,6 +61,7 @@ pub const TARGETS: &[Target] = &[
     Target { name: "tool_calls", run: tool_calls, seeds: corewise_text::fuzzing::tool_call_seeds },
     Target { name: "requests", run: requests, seeds: corewise_server::fuzzing::request_seeds },
     Target { name: "machine", run: machine, seeds: machine::seeds },
+    Target { name: "saved_chat", run: saved_chat, seeds: saved_chat::seeds },
     Target { name: "task_files", run: task_files, seeds: task_files::seeds },
     Target { name: "c_api", run: c_api, seeds: c_api::seeds },
     Target { name: "kernels", run: kernels, seeds: input::seeds },

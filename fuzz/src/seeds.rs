@@ -164,7 +164,9 @@ pub(crate) fn vocabulary() -> Vec<Vec<u8>> {
         }
         header.write(Vec::new()).unwrap().finish().unwrap()
     };
-    [("llama", "default"), ("bert", "default"), ("gpt2", "llama-bpe"), ("gpt2", "smollm")].map(seed).into()
+    [("llama", "default"), ("bert", "default"), ("t5", "default"), ("gpt2", "llama-bpe"), ("gpt2", "smollm")]
+        .map(seed)
+        .into()
 }
 
 pub(crate) fn sentencepiece() -> Vec<Vec<u8>> {

@@ -96,7 +96,7 @@ def serve(binary: str, *flags: object, open_files: int | None = None) -> Iterato
                 sys.stderr.write(line)
         else:
             sys.exit(f"{' '.join(command)} did not start")
-        warnings = (line for line in log if not line.startswith("finishing"))
+        warnings = (line for line in log if not line.startswith(("finishing", "serving ", "GET ", "POST ")))
         threading.Thread(target=sys.stderr.writelines, args=[warnings], daemon=True).start()
         yield Replica(port, process)
     finally:

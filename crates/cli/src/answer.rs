@@ -5,14 +5,29 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use corewise_engine::{Bytes, Finish, Model, ModelBuilder, Stream, Streaming};
 
+use crate::screen::Screen;
 use crate::terminal;
 
-/// Runs the stream: prints the answer as it comes, ends its last line, and returns it.
-pub(crate) fn print(model: &Model, mut stream: Stream<'_>, verbose: bool) -> Result<String> {
+/// Runs the stream: prints the answer as it comes, and ends its last line.
+pub(crate) fn print(model: &Model, mut stream: Stream<'_>, mut screen: Screen, verbose: bool) -> Result<()> {
+    pour(model, &mut stream, &mut screen, verbose)?;
+    screen.finish()?;
+    if stream.generation().finish() == Some(Finish::ContextFull) {
+        warn_of_full_context();
+    }
+    Ok(())
+}
+
+pub(crate) fn warn_of_full_context() {
+    terminal::warn("the answer was cut short because the context is full; raise it with -c");
+}
+
+/// Runs the stream onto `screen`, where another may go on with the same answer.
+pub(crate) fn pour(model: &Model, stream: &mut Stream<'_>, screen: &mut Screen, verbose: bool) -> Result<()> {
     let prompt_len = stream.generation().prompt_tokens();
     let new_tokens = prompt_len - stream.cached_tokens();
     let (start, at_start) = (Instant::now(), model.streaming());
-    let spinner = (new_tokens > ModelBuilder::STEP_TOKENS).then(|| {
+    let spinner = (new_tokens > ModelBuilder::STEP_TOKENS && screen.is_at_line_start()).then(|| {
         let spinner = terminal::progress_bar("reading {len} tokens ({elapsed})", new_tokens as u64);
         spinner.enable_steady_tick(Duration::from_millis(500));
         spinner
@@ -21,22 +36,15 @@ pub(crate) fn print(model: &Model, mut stream: Stream<'_>, verbose: bool) -> Res
     let (prefill, after_prompt) = (start.elapsed(), model.streaming());
     drop(spinner);
 
-    let mut text = String::new();
-    let outcome = first.into_iter().chain(&mut stream).try_for_each(|token| -> Result<()> {
-        let piece = token?.text;
-        text += &piece;
-        Ok(terminal::print(piece)?)
-    });
+    let outcome =
+        first.into_iter().chain(&mut *stream).try_for_each(|token| -> Result<()> { Ok(screen.write(token?.text)?) });
     let decode = start.elapsed() - prefill;
-    if !text.ends_with('\n') && (outcome.is_ok() || !text.is_empty()) {
-        terminal::print("\n")?;
+    if verbose || outcome.is_err() {
+        screen.end_line()?;
     }
     outcome?;
 
     let generation = stream.generation();
-    if generation.finish() == Some(Finish::ContextFull) {
-        terminal::warn("the answer was cut short because the context is full; raise it with -c");
-    }
     if verbose && generation.beams() > 1 {
         let (tokens, beams) = (generation.answer().len(), generation.beams());
         terminal::note(format_args!(
@@ -56,7 +64,7 @@ pub(crate) fn print(model: &Model, mut stream: Stream<'_>, verbose: bool) -> Res
         let (prompt, answer) = (hits(after_prompt.since(&at_start)), hits(at_end.since(&after_prompt)));
         terminal::note(format_args!("streamed weights: prompt: {prompt}; answer: {answer}"));
     }
-    Ok(text)
+    Ok(())
 }
 
 fn hits(streaming: Streaming) -> String {

@@ -5,9 +5,12 @@ mod answer;
 mod args;
 mod commands;
 mod input;
+mod leading;
 mod misplaced;
 mod piped;
 mod prompt;
+mod screen;
+mod similar;
 mod terminal;
 
 use std::ffi::OsString;
@@ -18,8 +21,8 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 const EXAMPLES: &str = "\
 Examples:
   corewise run \"What is the capital of France?\"
-  corewise chat -m model.gguf
-  corewise bench -m bartowski/Llama-3.2-1B-Instruct-GGUF:Q4_K_M
+  corewise chat bartowski/Llama-3.2-1B-Instruct-GGUF:Q4_K_M
+  corewise bench model.gguf
 
 `corewise COMMAND --help` lists a command's options.";
 
@@ -32,7 +35,7 @@ struct Cli {
 }
 
 fn run(arguments: Vec<OsString>) -> anyhow::Result<()> {
-    let matches = Cli::command().get_matches_from(arguments);
+    let matches = leading::parse(Cli::command(), arguments)?;
     matches.subcommand().map(|(_, command)| misplaced::check_argument(command)).transpose()?;
     Cli::from_arg_matches(&matches)?.command.run()
 }

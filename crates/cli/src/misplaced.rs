@@ -6,8 +6,6 @@ use std::path::Path;
 
 use clap::ArgMatches;
 use clap::error::ErrorKind;
-use clap::parser::ValueSource;
-use corewise_engine::Source;
 
 /// Checks the text of any command that takes one as an argument.
 pub(crate) fn check_argument(command: &ArgMatches) -> Result<(), clap::Error> {
@@ -17,10 +15,6 @@ pub(crate) fn check_argument(command: &ArgMatches) -> Result<(), clap::Error> {
         return refuse(format!(
             "is a {format} image, and models here read only text; to mean these words, pipe them in"
         ));
-    }
-    // Whoever has chosen a model with -m may ask it about another.
-    if command.value_source("model") != Some(ValueSource::CommandLine) && Source::from(text).names_a_model() {
-        return refuse("names a model; give it after -m, or to mean these words, pipe them in".into());
     }
     Ok(())
 }

@@ -7,6 +7,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use corewise_engine::{Bytes, Download, Error, Source, Task};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
+use crate::similar;
+
 /// Writes to standard output at once.
 pub(crate) fn print(text: impl Display) -> io::Result<()> {
     let mut out = io::stdout().lock();
@@ -39,6 +41,27 @@ pub(crate) fn warn(text: impl Display) {
     note(format_args!("warning: {text}"));
 }
 
+/// Writes to standard error as it is, but faintly on a terminal that allows colours.
+pub(crate) fn dimmed(text: &str) {
+    let variable = |name| std::env::var_os(name).unwrap_or_default();
+    let dims = io::stderr().is_terminal() && variable("NO_COLOR").is_empty() && variable("TERM") != "dumb";
+    let _ = io::stderr().write_all(if dims { format!("\x1b[2m{text}\x1b[22m") } else { text.to_owned() }.as_bytes());
+}
+
+/// A note that is not to be taken for a part of the answer beside it.
+pub(crate) fn aside(text: impl Display) {
+    dimmed(&printable(&text.to_string()));
+    note("");
+}
+
+/// Asks on standard error, and reads a line. Only a yes is one.
+pub(crate) fn confirm(question: &str) -> io::Result<bool> {
+    let mut answer = String::new();
+    write!(io::stderr(), "{question} [y/N] ")?;
+    io::stdin().read_line(&mut answer)?;
+    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+}
+
 /// An error in one line of a file.
 #[derive(Debug)]
 pub(crate) struct OnLine(pub(crate) usize, pub(crate) Error);
@@ -53,6 +76,7 @@ impl std::error::Error for OnLine {}
 
 /// Prints an error, with the flag that would avoid it. Our errors spell out their causes themselves.
 pub(crate) fn report(error: &anyhow::Error) {
+    let suggest = |name: &str| similar::suggestion(name).map(|question| format!(" ({question})")).unwrap_or_default();
     let flag = match error.downcast_ref().or(error.downcast_ref().map(|OnLine(_, error)| error)) {
         Some(Error::TooLong { .. }) => " with --truncate".into(),
         Some(Error::NoTargetLanguage(_)) => " with --target-lang".into(),
@@ -62,8 +86,10 @@ pub(crate) fn report(error: &anyhow::Error) {
             _ => " with `corewise run`".into(),
         },
         Some(Error::ContextOverflow { tokens, .. }) => format!(" with -c {tokens} or more"),
-        Some(Error::MemoryBudget { needed, obstacle: None, .. }) => {
-            format!(" with --memory {}M", needed.0.div_ceil(1 << 20))
+        Some(Error::NotFound(name) | Error::NotARepository(name)) => suggest(&name.to_string_lossy()),
+        Some(Error::Hub { repo, .. }) => suggest(repo),
+        Some(Error::MemoryBudget { needed, taken, obstacle: None, .. }) => {
+            format!(" with --memory {}M", (needed.0 + taken.0).div_ceil(1 << 20))
         }
         Some(Error::OutOfMemory { .. }) => " (--no-memory-check tries anyway)".into(),
         _ => String::new(),

@@ -14,6 +14,18 @@ pub enum Error {
     /// The name is neither an existing path nor of the form `owner/repo`.
     #[error("{}: no such file or folder; give a GGUF file, a model folder, `owner/repo` or `owner/repo:Q4_K_M`", .0.display())]
     NotFound(PathBuf),
+    /// What only works on the cache was asked of a local path, or of another name that is not a repository's.
+    #[error("{}: this is not a repository's name; give `owner/repo`, `owner/repo:Q4_K_M` or `owner/repo@revision`", .0.display())]
+    NotARepository(PathBuf),
+    /// A part of the Hugging Face cache cannot be read or removed.
+    #[error("{}: {source}; check who owns the cache, and its permissions", path.display())]
+    #[non_exhaustive]
+    Cache {
+        /// The file or the folder.
+        path: PathBuf,
+        /// The cause.
+        source: std::io::Error,
+    },
     /// A Hugging Face repository cannot supply the model.
     #[error("{repo}: {problem}")]
     #[non_exhaustive]

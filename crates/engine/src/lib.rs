@@ -73,7 +73,7 @@ pub use prefix::fuzzing;
 pub use prompt::Prompt;
 pub use scheduler::{Event, Group, Reply, Request, Scheduler, SchedulerBuilder, Stats, Ticket, Usage};
 pub use session::Session;
-pub use source::{Download, Source};
+pub use source::{CachedModel, Download, Pulled, Removal, Source};
 pub use stream::Stream;
 pub use task::Task;
 

@@ -37,7 +37,7 @@ pub use demand::Demand;
 pub use error::{Error, Result};
 pub use machine::Machine;
 pub use profile::{ExpertLoad, OpProfile, Profile, Setting, WorkerProfile};
-pub use report::{Point, Provenance, Report};
+pub use report::{Point, Provenance, Report, csv_text};
 pub use runner::Runner;
 pub use simulate::Simulation;
 pub use statistics::Spread;

@@ -36,6 +36,10 @@ pub enum Error {
         supported: String,
     },
 
+    /// A file is not a [`SavedChat`](crate::SavedChat), or is a damaged one.
+    #[error("the saved chat cannot be read: {0}; mend the file, or load another")]
+    SavedChat(String),
+
     /// The vocabulary cannot represent the text.
     #[error("cannot tokenize the text: {0}")]
     Encode(String),

@@ -14,10 +14,10 @@ use crate::{input, terminal};
 pub(crate) struct GenerationArgs {
     /// Most tokens in an answer [default: until it ends, or the context is full]
     #[arg(short = 'n', long, value_name = "N")]
-    max_tokens: Option<usize>,
+    pub(crate) max_tokens: Option<usize>,
     /// A system message
     #[arg(short, long, value_name = "TEXT")]
-    system: Option<String>,
+    pub(crate) system: Option<String>,
     /// Temperature; 0 always takes the likeliest token [default: the model's own, or 0.7; 0 for an encoder-decoder]
     #[arg(long, visible_alias = "temperature", value_name = "T", allow_negative_numbers = true)]
     temp: Option<f32>,

@@ -7,7 +7,7 @@ mod translation;
 
 use corewise_engine::Bytes;
 pub(crate) use generation::GenerationArgs;
-pub(crate) use model::{CompileArgs, DEFAULT_MODEL, ModelArgs, SourceArgs, describe};
+pub(crate) use model::{CompileArgs, DEFAULT_MODEL, ModelArgs, SourceArgs, describe, report_fallbacks};
 pub(crate) use translation::TranslationArgs;
 
 /// Parses a count that cannot be zero.

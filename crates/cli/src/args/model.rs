@@ -1,9 +1,10 @@
 //! Which model to use, and how to run it.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use clap::ArgAction;
 use clap::builder::PossibleValuesParser;
 use corewise_engine::{Bytes, Fallback, FileType, Isa, KvType, Model, ModelBuilder, Source, Streaming};
 use corewise_exec::policy;
@@ -18,18 +19,27 @@ pub(crate) const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 #[derive(clap::Args)]
 pub(crate) struct SourceArgs {
     /// A GGUF file, a Hugging Face folder, owner/repo, owner/repo:Q4_K_M, owner/repo@revision, or a page on the Hub
-    #[arg(short, long, env = "COREWISE_MODEL", default_value = DEFAULT_MODEL)]
-    pub(crate) model: PathBuf,
+    #[arg(short, long, env = "COREWISE_MODEL", default_value = DEFAULT_MODEL, action = ArgAction::Set)]
+    model: Vec<PathBuf>,
 }
 
 impl SourceArgs {
+    pub(crate) fn name(&self) -> &Path {
+        &self.model[0]
+    }
+
+    /// More than one only for a command that lets -m repeat.
+    pub(crate) fn names(&self) -> &[PathBuf] {
+        &self.model
+    }
+
     /// Opens the model's files without loading them.
     pub(crate) fn open(&self) -> Result<Checkpoint> {
         Ok(self.source().open()?)
     }
 
     pub(crate) fn source(&self) -> Source {
-        terminal::with_progress(Source::from(&self.model))
+        terminal::with_progress(Source::from(self.name()))
     }
 }
 
@@ -49,8 +59,8 @@ pub(crate) fn describe(
 #[command(next_help_heading = "Engine")]
 pub(crate) struct CompileArgs {
     /// Worker threads [default: one per usable core; see `corewise topology`]
-    #[arg(short, long, value_name = "N", value_parser = positive)]
-    pub(crate) threads: Option<usize>,
+    #[arg(short, long, value_name = "N", value_parser = positive, action = ArgAction::Set)]
+    pub(crate) threads: Vec<usize>,
     /// Do not fuse ops
     #[arg(long)]
     pub(crate) no_fusion: bool,
@@ -64,7 +74,7 @@ pub(crate) struct ModelArgs {
     #[command(flatten)]
     pub(crate) source: SourceArgs,
     #[command(flatten)]
-    compile: CompileArgs,
+    pub(crate) compile: CompileArgs,
     /// Most tokens in a sequence [default: the model's own]
     #[arg(short, long, value_name = "N", value_parser = positive)]
     pub(crate) context: Option<usize>,
@@ -95,7 +105,12 @@ pub(crate) struct ModelArgs {
 
 impl ModelArgs {
     pub(crate) fn builder(&self) -> Result<ModelBuilder> {
-        let mut builder = Model::builder(self.source.source())
+        self.builder_for(self.source.name())
+    }
+
+    /// The same options for the model `name`.
+    pub(crate) fn builder_for(&self, name: &Path) -> Result<ModelBuilder> {
+        let mut builder = Model::builder(terminal::with_progress(name.into()))
             .step_tokens(self.batch)
             .policy(policy::by_name(&self.scheduler)?)
             .fusion(!self.compile.no_fusion)
@@ -105,7 +120,7 @@ impl ModelArgs {
         builder = self.kv_type.into_iter().fold(builder, ModelBuilder::kv_type);
         builder = self.memory.into_iter().fold(builder, ModelBuilder::memory);
         builder = self.quant.into_iter().fold(builder, ModelBuilder::quantize);
-        if let Some(threads) = self.compile.threads {
+        if let Some(&threads) = self.compile.threads.first() {
             builder = builder.threads(threads);
         }
         if let Some(context) = self.context {
@@ -122,29 +137,43 @@ impl ModelArgs {
         let model = builder.load()?;
         model.executor().warnings().iter().for_each(terminal::warn);
         Isa::warnings().iter().for_each(terminal::warn);
+        Ok(self.announced(model))
+    }
+
+    /// The same on the workers of `other`, whose warnings have been given.
+    pub(crate) fn load_beside(&self, builder: ModelBuilder, other: &Model) -> Result<Model> {
+        Ok(self.announced(builder.beside(other).load()?))
+    }
+
+    fn announced(&self, model: Model) -> Model {
         if let Some(Streaming { total, resident, cache, .. }) = model.streaming() {
             let [total, resident, cache] = [total, resident, cache].map(Bytes);
             terminal::note(format_args!(
                 "streaming from the file: of {total} of weights, {resident} stay in memory and the rest share a cache of {cache}"
             ));
         }
-        for group in by_cause(model.fallbacks()) {
-            let more = if group.len() > 1 { format!("; so too for {} more", group.len() - 1) } else { String::new() };
-            terminal::note(format_args!("{}{more}", group[0]));
-        }
+        report_fallbacks(model.fallbacks());
         let declared = model.declared_context_length();
-        if self.context.is_some_and(|context| context > declared) {
+        if self.context.is_some() && model.context_length() > declared {
             terminal::warn(format_args!("the model declares a context of {declared} tokens, and degrades beyond it"));
         }
-        Ok(model)
+        model
     }
 }
 
-/// The matrices that fall back in the same way, together.
-fn by_cause(fallbacks: &[Fallback]) -> impl Iterator<Item = Vec<&Fallback>> {
-    let mut groups = BTreeMap::<_, Vec<_>>::new();
+/// Sums up in one line the matrices that cannot have the type that their mix calls for, if there are any.
+pub(crate) fn report_fallbacks(fallbacks: &[Fallback]) {
+    let mut counts = BTreeMap::<_, usize>::new();
     fallbacks
         .iter()
-        .for_each(|fallback| groups.entry((fallback.wanted.name(), fallback.width)).or_default().push(fallback));
-    groups.into_values()
+        .for_each(|fallback| *counts.entry((fallback.used.name(), fallback.wanted.name())).or_default() += 1);
+    let changes: Vec<_> =
+        counts.iter().map(|((used, wanted), count)| format!("{used} in place of {wanted} for {count}")).collect();
+    if !changes.is_empty() {
+        let changes = changes.join(", ");
+        terminal::note(format_args!(
+            "the rows of {} of the matrices do not divide into whole blocks: {changes}",
+            fallbacks.len()
+        ));
+    }
 }

@@ -20,10 +20,19 @@ pub(crate) struct TranslationArgs {
 impl TranslationArgs {
     /// Refuses what `model` cannot honour.
     pub(crate) fn check(&self, model: &Model) -> Result<()> {
-        for code in self.source_lang.iter().chain(&self.target_lang) {
-            model.tokenizer().language(code)?;
+        self.check_all(std::slice::from_ref(model))
+    }
+
+    /// The same for a server, whose options need only be of use to one of its `models`.
+    pub(crate) fn check_all(&self, models: &[Model]) -> Result<()> {
+        let translates = |model: &&Model| model.tokenizer().languages().len() > 0;
+        for model in models.iter().filter(|model| translates(model) || !models.iter().any(|other| translates(&other))) {
+            for code in self.source_lang.iter().chain(&self.target_lang) {
+                model.tokenizer().language(code)?;
+            }
         }
-        ensure!(!self.truncate || model.kind() != Kind::Decoder, "a decoder's prompt is never cut; drop --truncate");
+        let has_encoder = models.iter().any(|model| model.kind() != Kind::Decoder);
+        ensure!(!self.truncate || has_encoder, "a decoder's prompt is never cut; drop --truncate");
         Ok(())
     }
 }

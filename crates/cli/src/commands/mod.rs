@@ -1,6 +1,7 @@
 //! The subcommands: one file and one row each.
 
 mod bench;
+mod cache;
 mod chat;
 mod completions;
 mod encode;
@@ -26,6 +27,13 @@ pub(crate) enum Command {
     Classify(encode::ClassifyArgs),
     /// Serve the OpenAI API over HTTP
     Serve(serve::Args),
+    /// Download a model, or bring it up to date
+    Pull(cache::PullArgs),
+    /// List the downloaded models
+    #[command(visible_alias = "ls")]
+    List(cache::ListArgs),
+    /// Remove a downloaded model
+    Rm(cache::RmArgs),
     /// Write a model as a GGUF file of a chosen type
     Quantize(quantize::Args),
     /// Print a text's token ids
@@ -53,6 +61,9 @@ impl Command {
             Self::Chat(args) => chat::run(args),
             Self::Embed(args) => encode::embed(args),
             Self::Classify(args) => encode::classify(args),
+            Self::Pull(args) => cache::pull(args),
+            Self::List(args) => cache::list(args),
+            Self::Rm(args) => cache::rm(args),
             Self::Quantize(args) => quantize::run(args),
             Self::Completions(args) => completions::run(args),
             Self::Serve(args) => serve::run(args),

@@ -82,7 +82,7 @@ fn print(graph: &Graph, outputs: usize, args: &Args) -> Result<()> {
         Some(name) => read_machine(name)?.topology(),
         None => Topology::host(),
     };
-    let threads = args.compile.threads.unwrap_or(topology.default_threads());
+    let threads = args.compile.threads.first().copied().unwrap_or(topology.default_threads());
     ensure!(threads <= MAX_THREADS, "cannot plan for {threads} threads; choose from 1 to {MAX_THREADS}");
     // A runtime would cut no tiles for threads beyond the CPUs, but whoever asks for them here wants to see those.
     let fits = threads <= topology.cpus().len();

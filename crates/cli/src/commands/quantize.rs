@@ -13,7 +13,7 @@ use corewise_exec::{Executor, TaskGraph};
 use corewise_model::Export;
 use tempfile::NamedTempFile;
 
-use crate::args::{SourceArgs, positive};
+use crate::args::{SourceArgs, positive, report_fallbacks};
 use crate::terminal;
 
 /// Pieces in memory for each worker: enough to keep all of them busy, and few enough that Ctrl-C acts at once.
@@ -79,7 +79,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
     let file = if args.force { partial.persist(path) } else { partial.persist_noclobber(path) };
     let size = file.map_err(|error| error.error).and_then(|file| file.metadata()).map_err(failed)?.len();
 
-    export.fallbacks().iter().for_each(terminal::note);
+    report_fallbacks(export.fallbacks());
     terminal::note(format_args!("wrote {shown}: {}, {}", args.file_type, Bytes(size)));
     Ok(())
 }

@@ -110,6 +110,26 @@ fn bench_reports_as_llama_bench_does() {
     assert!(corewise("bench -p 0 -n 2 -d 5 -r 1").model(&tiny.path).text().contains("decode 2 after 5"));
 }
 
+#[cfg(unix)]
+#[test]
+fn bench_takes_lists_and_writes_csv() {
+    let tiny = Tiny::scripted(&SMALL);
+    let (first, odd) = (tiny.path.display(), tiny.path.with_file_name("a,\"b.gguf"));
+    std::fs::copy(&tiny.path, &odd).unwrap();
+    let bench = |flags: &str| corewise(&format!("bench -p 0 -n 2 -r 1 {flags}")).model(format!("{first},{first}"));
+    let csv = bench("-t 1,2 -o csv").model(&odd).text();
+    let lines: Vec<_> = csv.strip_suffix("\r\n").unwrap().split("\r\n").collect();
+    // From the end, since only the first field is quoted.
+    let fields = |line: &str| line.rsplitn(12, ',').map(String::from).collect::<Vec<_>>();
+    let column = |name| fields(lines[0]).iter().position(|field| field == name).unwrap();
+    let values = |name| lines[1..].iter().map(|line| fields(line).swap_remove(column(name))).collect::<Vec<_>>();
+    assert_eq!(values("n_threads"), ["1", "2"].repeat(3));
+    assert_eq!(values("model_filename")[5], format!("\"'{}\"", odd.display().to_string().replace('"', "\"\"")));
+    assert!(values("avg_ts").iter().all(|speed| speed.parse::<f64>().unwrap() > 0.0));
+    assert_eq!(bench("-t 1").text().matches("tiny modèle.gguf").count(), 2);
+    bench("-m absent.gguf").fails(1, &["absent.gguf"]);
+}
+
 #[test]
 fn inspect_gives_contents_and_memory() {
     let tiny = Tiny::random(&SMALL, DType::Q8_0);

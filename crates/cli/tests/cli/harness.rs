@@ -55,6 +55,26 @@ impl Call {
         Self { input: input.as_ref().to_vec(), ..self }
     }
 
+    /// Runs it in a pseudo-terminal instead, which becomes its standard output. Each step waits for a text, and then
+    /// types one.
+    #[cfg(unix)]
+    pub(crate) fn in_terminal(self, steps: &[(String, String)]) -> Self {
+        let mut command = Command::new(std::env::var_os("COREWISE_PYTHON").expect("set COREWISE_PYTHON"));
+        command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cli/in_terminal.py"));
+        command
+            .arg(self.command.get_program())
+            .args(self.command.get_args())
+            .env("TERM", "xterm")
+            .env_remove("NO_COLOR");
+        for (name, value) in self.command.get_envs() {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
+        Self { command, input: serde_json::to_vec(steps).unwrap() }
+    }
+
     pub(crate) fn spawn_on(&mut self, input: impl Into<Stdio>) -> Child {
         self.command.stdin(input).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
     }

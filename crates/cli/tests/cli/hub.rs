@@ -1,6 +1,7 @@
 //! Downloads, from a stand-in for the Hugging Face Hub that each test runs on a loopback port.
 
 mod cache;
+mod managing;
 mod network;
 mod stand_in;
 
@@ -117,11 +118,18 @@ fn an_unsupported_gguf_file_is_refused_by_its_header() {
 }
 
 #[test]
-fn a_cached_repository_in_the_prompts_place_is_not_answered() {
+fn a_repository_as_the_first_argument_is_the_model_if_that_is_plain() {
     let hub = gguf_hub();
     let tiny = Tiny::scripted(&SMALL);
     let run = || hub.call("run test/tiny").env("COREWISE_MODEL", &tiny.path);
     answers(run());
-    answers(hub.run("test/tiny"));
-    run().fails(2, &["`test/tiny` names a model", "-m"]);
+    assert!(hub.fetched().is_empty(), "words were sent to the Hub");
+    answers(hub.call("run test/tiny Hello"));
+    assert_eq!(hub.fetched(), [LISTING, FILE]);
+    answers(hub.call("run test/tiny").input("Hello"));
+
+    hub.call("run test/tinny").fails(2, &["did you mean `test/tiny`?", "-m"]);
+    for words in ["run tiny Hello", "chat test/tinny", "inspect -m Test/Tiny", "pull test/tinny"] {
+        hub.call(words).fails(1, &["did you mean `test/tiny`?"]);
+    }
 }

@@ -1,6 +1,7 @@
 //! The `corewise` binary as a user runs it.
 
 mod bad_input;
+mod chat;
 mod commands;
 #[path = "../../../engine/tests/engine/families.rs"]
 mod families;

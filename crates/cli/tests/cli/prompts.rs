@@ -88,14 +88,28 @@ mod pipes {
 }
 
 #[test]
-fn a_model_in_the_prompts_place_is_not_answered_by_the_default_one() {
+fn a_model_may_be_the_first_argument() {
     let (tiny, folder) = (Tiny::scripted(&SMALL), crate::kinds::bert::bert("Model", &[]));
     let call = |command| corewise(command).env("COREWISE_MODEL", &tiny.path);
-    for command in ["run", "embed", "tokenize"] {
-        for name in [&tiny.path, folder.path(), "absent.gguf".as_ref(), "hf.co/a/b:Q8_0".as_ref()] {
-            call(command).arg(name).fails(2, &["names a model", "-m"]);
-        }
+    for (command, model) in
+        [("run", &*tiny.path), ("perplexity --json", &tiny.path), ("tokenize", folder.path()), ("embed", folder.path())]
+    {
+        let expected = corewise(command).model(model).arg("a b").text();
+        assert_eq!(call(command).arg(model).arg("a b").text(), expected);
+        assert_eq!(call(command).arg(model).input("a b").text(), expected);
     }
+    for command in ["plan -t 1", "simulate --machine 265kf -t 1 -n 1"] {
+        assert_eq!(corewise(command).arg(&tiny.path).exits(0).0, corewise(command).model(&tiny.path).exits(0).0);
+    }
+    for command in
+        ["run", "classify", "chat", "serve --port 0", "bench", "inspect", "profile", "quantize --type F16 -o unwritten"]
+    {
+        call(command).arg("absent.gguf").input("a").fails(1, &["absent.gguf: no such file"]);
+        call(command).arg("hf.co/a/b:Q8_0").input("a").fails(1, &["a/b", "HF_HUB_OFFLINE"]);
+    }
+    call("run hello world").fails(2, &["unexpected argument 'world'"]);
+    call("chat one.gguf -m two.gguf").fails(2, &["multiple times"]);
+    assert!(corewise("run --help").text().contains("[MODEL] [PROMPT]"));
     call("run -f").arg(&tiny.path).fails(1, &["it is a model", "-m"]);
     for words in ["what is a.gguf", "either/or", "."] {
         assert_eq!(call("run").arg(words).text(), format!("{ANSWER}\n"));

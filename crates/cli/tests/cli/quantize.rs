@@ -21,7 +21,8 @@ fn the_file_runs_as_the_model_quantised_on_load_does() {
     let (tiny, folder) = (Tiny::random(&SMALL, DType::F16), tempfile::tempdir().unwrap());
     let path = folder.path().join("out.gguf");
     let (out, notes) = into(corewise("quantize --type q4_k_m -t 3"), &tiny, &path).exits(0);
-    assert!(out.is_empty() && notes.contains("blk.1.attn_q.weight: Q5_0 in place of Q4_K"), "{notes}");
+    assert!(out.is_empty() && notes.lines().count() == 2, "{notes}");
+    assert!(notes.contains("16 of the matrices") && notes.contains("Q5_0 in place of Q4_K for 13"), "{notes}");
     let scores = |flags: &str, model| corewise(&format!("perplexity --json hello {flags}")).model(model).json();
     assert_eq!(scores("", &path), scores("--quant Q4_K_M", &tiny.path));
     assert_ne!(scores("", &path), scores("", &tiny.path));

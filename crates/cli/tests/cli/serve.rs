@@ -7,13 +7,14 @@ mod fields;
 #[cfg(unix)]
 mod lifecycle;
 mod limits;
+mod models;
 mod peers;
 mod protocols;
 mod refusals;
 mod styles;
 mod thoughts;
 mod tools;
-mod toy;
+pub(crate) mod toy;
 mod turns;
 
 use client::Served;

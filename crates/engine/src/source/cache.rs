@@ -52,6 +52,24 @@ impl Cache {
         }
     }
 
+    /// The commits that it has files of, in order.
+    pub(super) fn commits(&self) -> Vec<String> {
+        let entries = fs::read_dir(self.folder.join("snapshots")).into_iter().flatten().flatten();
+        let mut commits: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+        commits.retain(|name| is_commit(name));
+        commits.sort_unstable();
+        commits
+    }
+
+    /// The branches and git tags that it knows, in order, each with its commit.
+    pub(super) fn references(&self) -> Vec<(String, String)> {
+        let resolve = |name: String| self.snapshot_of(&name).map(|snapshot| (name, snapshot.commit));
+        let mut references: Vec<_> =
+            files_under(&self.folder.join("refs"), "").into_iter().filter_map(resolve).collect();
+        references.sort_unstable();
+        references
+    }
+
     /// The listing that Python's `snapshot_download` keeps.
     pub(super) fn pythons_listing(&self, commit: &str) -> Option<Vec<String>> {
         let tree = read_json(&self.folder.join(format!("trees/{commit}.json")))?;

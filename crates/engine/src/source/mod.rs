@@ -5,8 +5,10 @@ mod cache;
 mod download;
 mod environment;
 mod hash;
+mod inventory;
 mod name;
 mod offline;
+mod removal;
 mod select;
 
 use std::path::{Path, PathBuf};
@@ -15,7 +17,9 @@ use std::{fmt, io};
 
 use cache::{Cache, Scrutiny};
 use corewise_weights::{Checkpoint, ErrorKind};
+pub use inventory::CachedModel;
 use name::{MAIN, Repo};
+pub use removal::Removal;
 use select::{Selection, select};
 
 use crate::{Error, Result};
@@ -30,6 +34,22 @@ pub struct Download<'a> {
     pub done: u64,
     /// Its size, or 0 if that is unknown.
     pub total: u64,
+}
+
+/// What [`Source::pull`] has left in the cache.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Pulled {
+    /// The repository, as `owner/repo`.
+    pub repository: String,
+    /// The commit that the revision now stands for.
+    pub commit: String,
+    /// The one that it stood for before, if that is another. Its files stay.
+    pub superseded: Option<String>,
+    /// Whether the cache had a sound copy before, at either commit.
+    pub was_whole: bool,
+    /// The model's folder, or its first GGUF file.
+    pub path: PathBuf,
 }
 
 type Progress = Arc<dyn Fn(Download<'_>) + Send + Sync>;
@@ -82,19 +102,43 @@ impl Source {
         }
     }
 
+    /// Asks the Hub for the revision's present commit, and downloads the files that the cache lacks or has damaged.
+    ///
+    /// Unlike loading, it fails if the Hub cannot be asked. The name is a repository's even if there is such a path.
+    pub fn pull(&self) -> Result<Pulled> {
+        let repo = self.name.to_str().and_then(|name| Repo::parse(name, &environment::endpoint()));
+        let repo = repo.ok_or_else(|| Error::NotARepository(self.name.clone()))?;
+        let cache = Cache::of(&repo);
+        let commit = || cache.snapshot_of(&repo.revision).map(|snapshot| snapshot.commit);
+        let (before, was_whole) = (commit(), offline::locate(&repo, &cache, Scrutiny::Full).is_ok());
+        // Sound files need not be hashed twice.
+        let scrutiny = if was_whole { Scrutiny::Quick } else { Scrutiny::Full };
+        let path = self.fetch(&repo, &cache, scrutiny, false).map_err(|failure| match failure {
+            Failure::Unlisted(problem) | Failure::Refused(problem) => refusal(&repo, problem),
+            Failure::Unsupported(error) => error,
+        })?;
+        let commit = commit().filter(|commit| path.starts_with(cache.snapshot(commit).path));
+        let commit =
+            commit.ok_or_else(|| refusal(&repo, "the cache cannot record its commit; check its permissions".into()))?;
+        let superseded = before.filter(|before| *before != commit && cache.commits().contains(before));
+        Ok(Pulled { repository: repo.to_string(), commit, superseded, was_whole, path })
+    }
+
     /// Resolves the name, and opens the files. Cached ones that turn out to be damaged are downloaded again.
     pub fn open(&self) -> Result<Checkpoint> {
         self.read(|path| Ok(Checkpoint::open(path)?))
     }
 
-    /// Whether the name is plainly a model's: that of a file of weights, a model's folder, a cached repository or a page
-    /// of the Hub. It asks no server.
+    /// Whether the name is plainly a model's: that of a file of weights, a model's folder, a cached repository, one
+    /// of GGUF files or a page of the Hub. It asks no server.
     pub fn names_a_model(&self) -> bool {
         let is_weights =
             self.name.extension().is_some_and(|extension| extension == "gguf" || extension == "safetensors");
         let is_one_word = !self.name.to_string_lossy().contains(char::is_whitespace);
         match self.repo() {
-            Ok(Some(repo)) => repo.is_address || Cache::of(&repo).folder.is_dir(),
+            Ok(Some(repo)) => {
+                repo.is_address || repo.name.to_lowercase().ends_with("gguf") || Cache::of(&repo).folder.is_dir()
+            }
             Ok(None) => is_weights || Checkpoint::open(&self.name).is_ok(),
             Err(_) => is_weights && is_one_word,
         }
@@ -137,16 +181,10 @@ impl Source {
             return Ok(selection.path(&snapshot.path));
         }
         let cached = offline::locate(repo, &cache, scrutiny);
-        let refusal = |problem| match repo.revision.as_str() {
-            MAIN => Error::Hub { repo: repo.to_string(), problem },
-            revision => {
-                Error::Hub { repo: repo.to_string(), problem: format!("at the revision {revision}, {problem}") }
-            }
-        };
         match self.fetch(repo, &cache, scrutiny, cached.is_ok()) {
             Ok(path) => Ok(path),
-            Err(Failure::Unlisted(why)) => cached.map_err(|problem| refusal(format!("{problem}, and {why}"))),
-            Err(Failure::Refused(problem)) => Err(refusal(problem)),
+            Err(Failure::Unlisted(why)) => cached.map_err(|problem| refusal(repo, format!("{problem}, and {why}"))),
+            Err(Failure::Refused(problem)) => Err(refusal(repo, problem)),
             Err(Failure::Unsupported(error)) => Err(error),
         }
     }
@@ -178,6 +216,13 @@ enum Failure {
     Refused(String),
     /// Loading it would end in this error.
     Unsupported(Error),
+}
+
+fn refusal(repo: &Repo, problem: String) -> Error {
+    match repo.revision.as_str() {
+        MAIN => Error::Hub { repo: repo.to_string(), problem },
+        revision => Error::Hub { repo: repo.to_string(), problem: format!("at the revision {revision}, {problem}") },
+    }
 }
 
 /// Whether `error` is worth hashing all the weights for.

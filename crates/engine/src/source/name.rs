@@ -16,6 +16,8 @@ pub(super) struct Repo {
     pub(super) name: String,
     /// A branch, a git tag or a commit.
     pub(super) revision: String,
+    /// Whether the name gave the revision, even if that is the default.
+    pub(super) names_revision: bool,
     /// Which GGUF file: its type, its folder or its name.
     pub(super) tag: Option<String>,
     /// Whether the name had a host, and so cannot be meant as anything else.
@@ -47,6 +49,7 @@ impl Repo {
             owner: owner.into(),
             name: name.into(),
             revision: decoded(after('@', ':').unwrap_or(MAIN))?,
+            names_revision: text.contains('@'),
             // Ollama's name for no choice.
             tag: after(':', '@').filter(|&tag| tag != "latest").map(String::from),
             is_address: false,
@@ -63,7 +66,7 @@ impl Repo {
         repo.is_address = true;
         if let ["tree" | "blob" | "resolve" | "raw" | "commit", rest @ ..] = rest {
             let (revision, file) = rest.split_at_checked(if rest.starts_with(&["refs", "pr"]) { 3 } else { 1 })?;
-            repo.revision = decoded(&revision.join("/"))?;
+            (repo.revision, repo.names_revision) = (decoded(&revision.join("/"))?, true);
             repo.point_at(&decoded(&file.join("/"))?, parts[2] == "tree");
         }
         if let Some(file) = query.split('&').find_map(|pair| pair.strip_prefix("show_file_info=")) {

@@ -87,7 +87,7 @@ fn folder<'a>(files: &[&'a str], stem: &str, extension: &str) -> Option<Selectio
 }
 
 /// One way in which a GGUF model is stored: its path without the part number, and the number of parts (0 if merged).
-type Storage<'a> = (&'a str, usize);
+pub(super) type Storage<'a> = (&'a str, usize);
 
 fn gguf<'a>(files: &[&'a str], tag: Option<&str>, is_cached: impl Fn(&str) -> bool) -> Result<Vec<&'a str>, String> {
     let mut copies = BTreeMap::<Storage<'_>, Vec<&str>>::new();
@@ -131,6 +131,16 @@ fn gguf<'a>(files: &[&'a str], tag: Option<&str>, is_cached: impl Fn(&str) -> bo
     best.map(|copy| copies[copy].clone()).ok_or_else(partial)
 }
 
+/// The GGUF files among `files`, with the parts of a split one together and in order.
+pub(super) fn gguf_models(files: &[String]) -> Vec<Vec<&str>> {
+    let mut models = BTreeMap::<Storage<'_>, Vec<&str>>::new();
+    for (stem, file) in files.iter().filter_map(|file| Some((file.strip_suffix(".gguf")?, file))) {
+        models.entry(without_part_number(stem)).or_default().push(file);
+    }
+    models.values_mut().for_each(|parts| parts.sort_unstable());
+    models.into_values().collect()
+}
+
 /// Whether these are one file, merged or split. Parts are often in a folder of their own.
 fn is_one_model(copies: &[Storage<'_>]) -> bool {
     let differs = |a: &Storage<'_>, b: &Storage<'_>| file_name(a.0) != file_name(b.0) || (a.0 != b.0 && a.1 == b.1);
@@ -148,7 +158,7 @@ fn file_name(path: &str) -> &str {
 }
 
 /// Drops the `-00001-of-00003` of a split file.
-fn without_part_number(stem: &str) -> Storage<'_> {
+pub(super) fn without_part_number(stem: &str) -> Storage<'_> {
     let number = |text: &str| text.parse::<usize>().ok().filter(|_| text.len() == 5);
     match stem.rsplitn(4, '-').collect::<Vec<_>>()[..] {
         [parts, "of", part, whole] => number(part).and(number(parts)).map_or((stem, 0), |parts| (whole, parts)),

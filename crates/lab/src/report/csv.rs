@@ -16,7 +16,7 @@ impl Report {
     fn row(&self, point: &Point) -> String {
         let (Self { version, simulated, .. }, Point { threads, scaling, speedup, efficiency, busy_share, .. }) =
             (self, point);
-        let [machine, model, policy] = [&self.machine, &point.model, &point.policy].map(|name| text(name));
+        let [machine, model, policy] = [&self.machine, &point.model, &point.policy].map(|name| csv_text(name));
         let Workload { phase, tokens, depth, users, batch } = point.workload;
         let Spread { median, min, max, stddev, samples, slow_outliers } = &point.tokens_per_second;
         let stddev = stddev.map(|stddev| stddev.to_string()).unwrap_or_default();
@@ -40,7 +40,9 @@ impl Report {
     }
 }
 
-fn text(name: &str) -> String {
+/// A name as a field of a CSV file. One that a spreadsheet could take for a formula, number or date gets a leading
+/// apostrophe.
+pub fn csv_text(name: &str) -> String {
     let guard = if name.starts_with(char::is_alphabetic) { "" } else { "'" };
     format!("\"{guard}{}\"", name.replace('"', "\"\"").replace(char::is_control, " "))
 }

@@ -11,6 +11,7 @@ use std::time::SystemTime;
 
 use serde::Serialize;
 
+pub use csv::csv_text;
 pub(crate) use timeline::timeline_tasks;
 
 use crate::profile::FORMAT_VERSION;

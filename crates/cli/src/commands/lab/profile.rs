@@ -63,7 +63,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
     let workload = workload.for_kind(model.kind()).context("an encoder does not decode; give -p a size above 0")?;
     let (ceilings, mut runner) = (Ceilings::measure(model.executor(), model.isa())?, Runner::new(&model)?);
     runner.warm_up(workload)?;
-    let profile = runner.profile(&short_name(&args.model.source.model), workload)?.against(ceilings);
+    let profile = runner.profile(&short_name(args.model.source.name()), workload)?.against(ceilings);
     if let Some(share) = profile.contended_share().filter(|&share| share > MOST_CONTENDED) {
         let percent = 100.0 * share;
         terminal::warn(format_args!(

@@ -57,6 +57,8 @@ pub(super) struct State {
     fetches: Vec<Fetch>,
     /// For each request, the address that took it and its `Authorization`.
     pub(super) requests: Vec<(String, Option<String>)>,
+    /// Whether `main` is now at the other commit.
+    pub(super) has_moved: bool,
     store: String,
 }
 
@@ -158,7 +160,7 @@ fn respond(mut stream: &TcpStream, state: &Mutex<State>) -> io::Result<()> {
         json!({"sha": commit, "siblings": siblings}).to_string().into_bytes()
     };
     let (file, bytes) = match path.splitn(6, '/').collect::<Vec<_>>()[1..] {
-        ["api", "models", "test", "tiny"] => (LISTING, listing(COMMIT)),
+        ["api", "models", "test", "tiny"] => (LISTING, listing(if state.has_moved { OTHER_COMMIT } else { COMMIT })),
         ["api", "models", "test", "tiny", "revision/refs%2Fpr%2F1"] => (LISTING, listing(OTHER_COMMIT)),
         ["api", "models", "test", "tiny", _] => return begin(404, "X-Error-Code: RevisionNotFound\r\n", 0),
         ["api", "models", "test", "gated"] => return begin(403, "X-Error-Code: GatedRepo\r\n", 0),

@@ -21,20 +21,20 @@ const END: usize = 4;
 pub(super) const FIRST: usize = CONTROLS.len() + 256;
 const WIDTH: usize = 32;
 
-pub(super) const QWEN: &str =
+pub(crate) const QWEN: &str =
     r#"<tool_call>{"name": "{{ f.name }}", "arguments": {{ f.arguments | tojson }} }</tool_call>"#;
 /// Like Llama 3's own template, it refuses a message with two calls.
 pub(super) const LLAMA: &str = r#"{% if not loop.first %}{{ raise_exception('one call at once') }}{% endif %}{"name": "{{ f.name }}", "parameters": {{ f.arguments | tojson }} }"#;
 
 /// A template that writes a past call `f` as `call` does, and opens the model's turn with `opening` and a line break.
-pub(super) fn template(call: &str, opening: &str) -> String {
+pub(crate) fn template(call: &str, opening: &str) -> String {
     let calls = ["{% for c in m.tool_calls or [] %}{% set f = c.function %}", call, "{% endfor %}"].concat();
     let turn = ["{{ m.role }}:{{ m.reasoning_content }}{{ m.content }}", &calls].concat();
     let opening = ["{% if add_generation_prompt %}", opening, "{{ '\\n' }}{% endif %}"].concat();
     ["{{ tools | tojson }}{% for m in messages %}", &turn, "{% endfor %}", &opening].concat()
 }
 
-pub(super) struct Toy<'a> {
+pub(crate) struct Toy<'a> {
     script: &'a [&'a str],
     controls: &'a [&'a str],
     pub(super) header: GgufHeader,
@@ -43,7 +43,7 @@ pub(super) struct Toy<'a> {
 }
 
 impl<'a> Toy<'a> {
-    pub(super) fn new(script: &'a [&'a str], template: &str) -> Self {
+    pub(crate) fn new(script: &'a [&'a str], template: &str) -> Self {
         let mut header = GgufHeader::new();
         header.set("general.architecture", "llama").set("llama.attention.layer_norm_rms_epsilon", 1e-6f32);
         let sizes = [("context_length", 8192), ("embedding_length", WIDTH), ("feed_forward_length", WIDTH)];
@@ -72,7 +72,7 @@ impl<'a> Toy<'a> {
     }
 
     /// The file lasts as long as the folder.
-    pub(super) fn write(mut self) -> (TempDir, PathBuf) {
+    pub(crate) fn write(mut self) -> (TempDir, PathBuf) {
         let (bytes, count) = ((0..=255).map(|byte| format!("<0x{byte:02X}>")), FIRST + self.script.len());
         let tokens = CONTROLS.map(String::from).into_iter().chain(bytes).chain(self.script.iter().map(|&p| p.into()));
         let usual = if self.normal_pieces { 1 } else { 4 };

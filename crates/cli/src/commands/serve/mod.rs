@@ -1,12 +1,20 @@
-//! `corewise serve`: listens at once, loads the model, and answers until a signal asks it to drain.
+//! `corewise serve`: listens at once, loads the models, and answers until a signal asks it to drain.
+
+mod defaults;
+mod log;
+mod models;
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use corewise_engine::{Bytes, Model, Scheduler, SchedulerBuilder};
+use clap::ArgAction;
+use clap::error::ErrorKind;
+use corewise_engine::{Bytes, Kind, Model, Scheduler, SchedulerBuilder};
 use corewise_server::{Server, ServerBuilder};
+use defaults::DefaultArgs;
+use log::RequestLog;
 
 use crate::args::{GenerationArgs, ModelArgs, TranslationArgs, positive, size};
 use crate::{input, terminal};
@@ -15,17 +23,20 @@ const EXAMPLES: &str = "\
 Examples:
   corewise serve
   corewise serve -m model.gguf --cache-dir kv-cache --speculate
-  corewise serve -m sentence-transformers/all-MiniLM-L6-v2
+  corewise serve -m model.gguf -m sentence-transformers/all-MiniLM-L6-v2 -m cross-encoder/ms-marco-MiniLM-L6-v2
   COREWISE_API_KEY=secret corewise serve --host 0.0.0.0 --port 8000
 
 A SIZE is a number with a unit, as in 512M or 1.5G.";
 
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = EXAMPLES, mut_arg("model", |model| {
+    let help = format!("{} (repeatable)", model.get_help().map(ToString::to_string).unwrap_or_default());
+    model.action(ArgAction::Append).help(help)
+}))]
 pub(crate) struct Args {
-    /// The model's name in the API [default: the repository, or the file's name without .gguf]
+    /// The model's name in the API; one for each -m [default: the repository, or the file's name without .gguf]
     #[arg(short, long, value_name = "NAME", visible_alias = "served-model-name")]
-    alias: Option<String>,
+    alias: Vec<String>,
     /// A Jinja chat template, in place of the model's own
     #[arg(long, value_name = "FILE")]
     chat_template: Option<PathBuf>,
@@ -35,6 +46,8 @@ pub(crate) struct Args {
     http: HttpArgs,
     #[command(flatten)]
     scheduling: SchedulingArgs,
+    #[command(flatten)]
+    defaults: DefaultArgs,
     #[command(flatten)]
     translation: TranslationArgs,
 }
@@ -72,6 +85,9 @@ struct HttpArgs {
     /// Seconds that requests get to finish after SIGTERM or Ctrl-C
     #[arg(long, value_name = "SECONDS", value_parser = seconds, default_value = "60")]
     drain_timeout: Duration,
+    /// Do not write a line for each request to standard error
+    #[arg(long)]
+    no_request_log: bool,
 }
 
 #[derive(clap::Args)]
@@ -83,10 +99,10 @@ struct SchedulingArgs {
     /// Requests held beyond --parallel; one more gets 429
     #[arg(long, value_name = "N", default_value_t = SchedulerBuilder::QUEUE)]
     queue: usize,
-    /// Most prompt tokens in a step while answers are streaming
+    /// Most prompt tokens in a step while answers are streaming, or beside other models
     #[arg(long, value_name = "N", value_parser = positive, default_value_t = SchedulerBuilder::PREFILL_CHUNK)]
     prefill_chunk: usize,
-    /// Memory for the KV cache [default: 2G or one context, whichever is more; at most half of what is free]
+    /// Memory for the KV cache, of all models together [default: 2G or one context, whichever is more; at most half of what is free]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     kv_memory: Option<Bytes>,
     /// Also keep prefixes in this folder, where they survive a restart
@@ -102,17 +118,21 @@ struct SchedulingArgs {
 
 pub(crate) fn run(args: Args) -> Result<()> {
     let (http, scheduling) = (&args.http, &args.scheduling);
-    let mut builder = args.model.builder()?;
-    if let Some(path) = &args.chat_template {
-        builder = builder.chat_template(input::read_file(path)?);
-    }
+    let names = models::names(&args.model, &args.alias)?;
+    let template = args.chat_template.as_deref().map(input::read_file).transpose()?;
+    let log = (!http.no_request_log).then(RequestLog::start).transpose()?;
     let server = http.builder().speculate(GenerationArgs::draft_tokens(scheduling.speculate));
+    let server =
+        log.iter().map(RequestLog::sink).fold(server.defaults(args.defaults.defaults()), ServerBuilder::on_request);
     let server = args.translation.source_lang.iter().fold(server, ServerBuilder::source_lang);
     let server = args.translation.target_lang.iter().fold(server, ServerBuilder::target_lang);
     let server =
         server.truncate(args.translation.truncate).bind((http.host.as_str(), http.port)).map_err(
             |error| match error {
                 corewise_server::Error::Listen(_) => anyhow::anyhow!("{}:{}: {error}", http.host, http.port),
+                corewise_server::Error::Defaults(_) => {
+                    clap::Error::raw(ErrorKind::ValueValidation, format!("{error}\n")).into()
+                }
                 error => error.into(),
             },
         )?;
@@ -121,21 +141,26 @@ pub(crate) fn run(args: Args) -> Result<()> {
         terminal::warn("anyone who can reach this address can use the model; --api-key restricts that");
     }
 
-    let model = args.model.load_with(builder)?;
-    args.translation.check(&model)?;
-    let scheduler = scheduling.start(&model)?;
-    let name = args.alias.unwrap_or_else(|| default_name(&args.model.source.model));
-    let ready = format!("serving {name}, with a context of {} tokens", scheduler.context_length());
+    let models = models::load(&args.model, template)?;
+    args.translation.check_all(&models)?;
+    let (mut served, mut ready) = (Vec::new(), Vec::new());
+    for (index, name) in names.into_iter().enumerate() {
+        let scheduler = scheduling.start(&models, index, &name)?;
+        ready.push(format!("serving {name}, with a context of {} tokens", scheduler.context_length()));
+        served.push((name, scheduler));
+    }
     let wait_for_signal = catch_signals()?;
-    server.serve(name, scheduler).map_err(|error| match error {
+    server.serve_all(served).map_err(|error| match error {
         corewise_server::Error::Template(_) => anyhow::anyhow!("{error} (--chat-template takes one)"),
         error => error.into(),
     })?;
-    terminal::note(ready);
+    ready.iter().for_each(terminal::note);
 
     wait_for_signal()?;
     terminal::note("finishing the requests in hand; another signal stops at once");
-    if !server.drain(http.drain_timeout) {
+    let is_drained = server.drain(http.drain_timeout);
+    log.into_iter().for_each(RequestLog::finish);
+    if !is_drained {
         terminal::warn("some requests were cut off; --drain-timeout gives them longer");
     }
     Ok(())
@@ -156,29 +181,25 @@ impl HttpArgs {
 }
 
 impl SchedulingArgs {
-    fn start(&self, model: &Model) -> Result<Scheduler> {
+    /// The scheduler of the model at `index`.
+    fn start(&self, models: &[Model], index: usize, name: &str) -> Result<Scheduler> {
+        let model = &models[index];
         let mut builder = model.scheduler().parallel(self.parallel).queue(self.queue).prefill_chunk(self.prefill_chunk);
         builder = self.kv_memory.into_iter().fold(builder, SchedulerBuilder::kv_memory);
-        if let Some(folder) = &self.cache_dir {
-            builder = builder.disk_cache(folder, self.cache_size);
+        let decoders = models.iter().filter(|model| model.kind() == Kind::Decoder).count() as u64;
+        // With no decoder at all, the scheduler says that the folder is of no use.
+        if let Some(folder) = self.cache_dir.as_ref().filter(|_| model.kind() == Kind::Decoder || decoders == 0) {
+            let folder = if decoders > 1 { folder.join(format!("model-{}", index + 1)) } else { folder.clone() };
+            builder = builder.disk_cache(folder, Bytes(self.cache_size.0 / decoders.max(1)));
         }
-        let scheduler = builder.on_warning(|warning| terminal::warn(warning)).start()?;
+        let scheduler = builder.among(models).on_warning(|warning| terminal::warn(warning)).start()?;
         let (held, context) = (scheduler.context_length(), model.context_length());
         if held < context {
             terminal::warn(format_args!(
-                "the KV cache holds {held} of the context's {context} tokens; see --kv-memory"
+                "the KV cache holds {held} of the context's {context} tokens for {name}; see --kv-memory"
             ));
         }
         Ok(scheduler)
-    }
-}
-
-/// A local path says nothing that clients need, and may say something private.
-fn default_name(model: &Path) -> String {
-    let local = model.exists().then(|| std::path::absolute(model).ok()).flatten();
-    match local.as_deref().and_then(Path::file_name) {
-        Some(name) => name.to_string_lossy().trim_end_matches(".gguf").to_owned(),
-        None => model.to_string_lossy().into_owned(),
     }
 }
 

@@ -1,25 +1,29 @@
 //! `corewise chat`: a conversation on one session, so that each turn computes only what is new.
 
+mod conversation;
+mod slash;
+
 use std::io::{self, IsTerminal};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Result, anyhow};
-use corewise_engine::{Error, Kind, Message, Options, Session};
+use conversation::Conversation;
+use corewise_engine::{Error, Kind};
+use corewise_text::SavedChat;
 use rustyline::error::ReadlineError;
 use rustyline::{Behavior, Config, DefaultEditor};
+use slash::{HELP, Line};
 
 use crate::args::{GenerationArgs, ModelArgs, TranslationArgs};
-use crate::{answer, prompt, terminal};
+use crate::terminal;
 
-const KEYS: &str = "Ctrl-C stops an answer, /clear starts afresh, Ctrl-D or /exit leaves. End a line with \\ to go on.";
 const EXAMPLES: &str = "\
 Examples:
   corewise chat
-  corewise chat -m model.gguf --system \"Answer in one sentence.\"";
+  corewise chat model.gguf --system \"Answer in one sentence.\"";
 
 #[derive(clap::Args)]
-#[command(after_help = format!("{KEYS}\n\n{EXAMPLES}"))]
+#[command(after_help = format!("{HELP}\n\n{EXAMPLES}"))]
 pub(crate) struct Args {
     #[command(flatten)]
     model: ModelArgs,
@@ -36,10 +40,14 @@ pub(crate) fn run(args: Args) -> Result<()> {
     if model.kind() == Kind::Decoder && !model.tokenizer().has_chat_template() {
         terminal::warn("the model has no chat template, so it continues each message alone; see --chat-template");
     }
+    let (mut chat, model_name) = (SavedChat::default(), args.model.source.name().to_string_lossy());
+    chat.system = args.generation.system;
     let mut conversation = Conversation {
         session: model.session()?,
-        history: args.generation.system_messages(),
+        chat,
+        first: 0,
         options,
+        max_tokens: args.generation.max_tokens.unwrap_or(usize::MAX),
         translation: args.translation,
         interrupted: Arc::default(),
         verbose: args.generation.verbose,
@@ -48,7 +56,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
     let interactive = io::stdin().is_terminal();
     if interactive {
         signal_hook::flag::register(signal_hook::consts::SIGINT, conversation.interrupted.clone())?;
-        terminal::note(KEYS);
+        terminal::aside(format_args!("chatting with {model_name}; /help lists the commands, and Ctrl-D leaves"));
     }
     // With the output redirected, the editor must still draw on the terminal.
     let behavior = if interactive { Behavior::PreferTerm } else { Behavior::Stdio };
@@ -56,51 +64,29 @@ pub(crate) fn run(args: Args) -> Result<()> {
     while let Some(message) = read_message(&mut editor, interactive)? {
         // A file that is piped in may start with a byte-order mark, or be no text.
         let message = corewise_text::decode_text(message.as_bytes())?;
-        match message.trim() {
-            "" => {}
-            "/exit" | "/quit" | "/bye" => break,
-            "/clear" => conversation.history = args.generation.system_messages(),
-            "/help" | "/?" => terminal::note(KEYS),
-            _ => match conversation.reply(&message) {
-                Err(error)
-                    if interactive
-                        && matches!(
-                            error.downcast_ref(),
-                            Some(Error::ContextOverflow { .. } | Error::TooLong { .. })
-                        ) =>
-                {
-                    terminal::report(&error);
-                    terminal::note("/clear starts a new conversation");
-                }
-                outcome => outcome?,
-            },
+        let (outcome, is_mendable) = match Line::read(&message) {
+            Line::Message(text) if text.trim().is_empty() => continue,
+            Line::Message(text) => {
+                let outcome = conversation.reply(text).map(|()| true);
+                let is_mendable = outcome.as_ref().is_err_and(is_the_messages_fault);
+                (outcome, is_mendable)
+            }
+            Line::Command { name, rest } => (slash::run(&mut conversation, &model_name, name, rest), true),
+        };
+        match outcome {
+            Ok(true) => {}
+            Ok(false) => break,
+            // The later lines of a script would be answered as if this one had worked.
+            Err(error) if interactive && is_mendable => terminal::report(&error),
+            Err(error) => return Err(error),
         }
     }
     Ok(())
 }
 
-struct Conversation {
-    session: Session,
-    history: Vec<Message>,
-    options: Options,
-    translation: TranslationArgs,
-    interrupted: Arc<AtomicBool>,
-    verbose: bool,
-}
-
-impl Conversation {
-    /// An interrupted answer stays in the history as far as it came. A refused message does not.
-    fn reply(&mut self, message: &str) -> Result<()> {
-        self.interrupted.store(false, Ordering::Relaxed);
-        let model = self.session.model().clone();
-        let prompt = prompt::message(&model, &self.history, message, &self.translation)?;
-        let stream = self.session.generate(&prompt, &self.options)?.cancel_on(self.interrupted.clone());
-        let text = answer::print(&model, stream, self.verbose)?;
-        if model.tokenizer().has_chat_template() {
-            self.history.extend([Message::user(message), Message::assistant(text)]);
-        }
-        Ok(())
-    }
+/// Whether another message may fare better.
+fn is_the_messages_fault(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(Error::ContextOverflow { .. } | Error::TooLong { .. } | Error::Text(_)))
 }
 
 /// Gives `None` at the end of the input, and an empty message for Ctrl-C.
