@@ -55,7 +55,7 @@ def write_files(folder: Path, files: Json) -> None:
 
 def modules(*kinds: str) -> list[Json]:
     paths = {"Transformer": ""} | {kind: f"{index + 1}_{kind}" for index, kind in enumerate(kinds)}
-    return [{"name": path, "path": path, "type": f"sentence_transformers.models.{k}"} for k, path in paths.items()]
+    return [{"name": k, "path": path, "type": f"sentence_transformers.models.{k}"} for k, path in paths.items()]
 
 
 def write_pooling(folder: Path, mode: str) -> None:
@@ -207,7 +207,7 @@ def main() -> None:
         *encoder(out, "xlm-pairs", "XLMRobertaForSequenceClassification", XLM | reranker),
     ]
     files = [file for case in cases for file in case["models"] + case.get("refused", []) if file.endswith(".gguf")]
-    jobs = [(str(out / file.removesuffix(".gguf")), str(out / file), []) for file in files]
+    jobs: list[Any] = [(str(out / file.removesuffix(".gguf")), str(out / file), []) for file in files]
     subprocess.run([sys.executable, Path(__file__).with_name("run_converter.py"), json.dumps(jobs)], check=True)
     (out / "manifest.json").write_text(json.dumps({"version": 1, "cases": cases}))
 
