@@ -34,6 +34,14 @@ const MAX_MATMUL_GRANULE: usize = 512;
 /// The most weights that a tile of one token reads.
 const MAX_TILE_BYTES: usize = 1 << 20;
 
+/// Up to this many tokens read a tile's weights as four streams of panels, and so most quickly if its columns are a
+/// multiple of [`STREAMED_COLS`]. One panel alone has two thirds of that speed.
+const MAX_STREAMED_ROWS: usize = 8;
+const STREAMED_COLS: usize = 4 * corewise_kernels::PANEL_ROWS;
+
+/// A worker with this many such runs of columns gains more from whole ones than from small last tiles.
+const LONG_HOME: usize = 12;
+
 /// Tiles that read more than this share out badly, unless each worker has many.
 const LONG_TILE_BYTES: usize = 512 << 10;
 
@@ -207,10 +215,13 @@ impl<'a> Cutter<'a> {
         // Each worker's run ends in ever smaller tiles. Thieves take from that end, so all finish close together.
         // A slow core keeps the tile that it has begun. The more workers would wait for it, the smaller that must be.
         let parts = self.cx.target.workers.min(4);
+        let streamed = if rows <= MAX_STREAMED_ROWS { STREAMED_COLS.div_ceil(self.granule) } else { 1 };
         let mut cuts = Vec::new();
         for Range { mut start, end } in split_evenly(self.granules(), homes) {
+            let narrowest = if end - start >= LONG_HOME * streamed { narrowest.max(streamed) } else { narrowest };
             while start < end {
-                let next = end.min(start + (end - start).div_ceil(parts).clamp(narrowest, widest));
+                let len = (end - start).div_ceil(parts).min(widest).max(narrowest);
+                let next = end.min(start + if len > streamed { len - len % streamed } else { len });
                 cuts.push(self.cols(start..next));
                 start = next;
             }

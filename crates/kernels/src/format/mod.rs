@@ -203,6 +203,8 @@ pub(crate) trait Quantized: Format {
     /// Whether quants can be negative.
     const SIGNED: bool = false;
     const OFFSET: Offset;
+    /// How many groups of 32 share their words, each in its own bits: 1, 2 or 4.
+    const GROUPS_PER_WORD: usize = 1;
 
     /// Element `index` of a stored block.
     fn decode(block: &[u8], index: usize) -> f32;

@@ -17,6 +17,7 @@ impl Quantized for Q2K {
     const SUB_LEN: usize = 16;
     const MAX_QUANT: usize = 3;
     const OFFSET: Offset = Offset::Stored;
+    const GROUPS_PER_WORD: usize = 4;
 
     fn decode(block: &[u8], index: usize) -> f32 {
         let (group, within) = (index / 32, index % 32);

@@ -72,6 +72,7 @@ impl<const FIFTH_BIT: bool> Quantized for Nibbles<FIFTH_BIT> {
     const SUB_LEN: usize = 32;
     const MAX_QUANT: usize = if FIFTH_BIT { 31 } else { 15 };
     const OFFSET: Offset = Offset::Stored;
+    const GROUPS_PER_WORD: usize = if FIFTH_BIT { 1 } else { 2 };
 
     fn decode(block: &[u8], index: usize) -> f32 {
         let (group, within, words) = (index / 32, index % 32, &block[4..]);

@@ -4,6 +4,7 @@
 use std::ops::Range;
 
 use super::Reading;
+use super::reading::MAX_STREAMS;
 use crate::Packed;
 use crate::format::Layout;
 use crate::simd::{Simd, VECTOR_BYTES};
@@ -18,29 +19,31 @@ pub(super) trait Ahead {
     fn before_quad(&self, _: impl Simd, _quad: usize) {}
 }
 
-/// By how many groups of 32 columns each of several streams is prefetched ahead.
-const LEAD: usize = 3;
+/// How far ahead of each of several streams a pass of a few tokens asks.
+const LEAD_BYTES: usize = 768;
 
-/// For one token, whose streams take turns. The requests go round the streams a group at a time, whatever the length of
-/// a turn, because the hardware runs ahead only on streams that it has seen lately.
+/// For a pass of `TOKENS` whose streams take turns. The requests go round the streams a group at a time, whatever the
+/// length of a turn, because the hardware runs ahead only on streams that it has seen lately.
 ///
 /// `DISTANT` says whether reading is [`Reading::Distant`]. A branch on that among the multiplies costs IQ4_XS a third of
 /// its speed.
-pub(super) struct Streams<const DISTANT: bool> {
-    /// How far the first stream has been asked for, and where it ends.
-    front: *const u8,
-    end: *const u8,
-    stream: usize,
+pub(super) struct Streams<const TOKENS: usize, const DISTANT: bool> {
+    /// The group that is being asked for, and how many more streams this round has.
+    group: *const u8,
+    left: usize,
     streams: usize,
     stream_bytes: usize,
-    group: *const u8,
+    /// From one stream's request to the next one's. A stream whose turn comes later is asked for less far ahead.
+    stride: usize,
+    /// Where the first stream's requests are when the last stream's reach its end.
+    end: *const u8,
     group_bytes: usize,
 }
 
-impl<const DISTANT: bool> Streams<DISTANT> {
+impl<const TOKENS: usize, const DISTANT: bool> Streams<TOKENS, DISTANT> {
     /// The unpack reads `read_ahead` groups before it multiplies them.
     #[inline(always)]
-    pub(super) fn new(
+    pub(super) fn new<S: Simd>(
         reading: Reading,
         start: *const u8,
         streams: usize,
@@ -49,22 +52,29 @@ impl<const DISTANT: bool> Streams<DISTANT> {
         read_ahead: usize,
     ) -> Self {
         let group_bytes = layout.panel_bytes() * 32 / layout.len;
-        let lead = if reading == Reading::Several { LEAD * group_bytes } else { reading.lead_bytes(1) };
-        let (front, end) = (start.wrapping_add(lead + read_ahead * group_bytes), start.wrapping_add(stream_bytes));
-        Self { front, end, stream: 0, streams, stream_bytes, group: front, group_bytes }
+        let lead = match reading {
+            Reading::Several if TOKENS == 1 && streams == MAX_STREAMS => S::ONCE_LEAD_BYTES,
+            Reading::Several => LEAD_BYTES,
+            Reading::Single | Reading::Distant => reading.lead_bytes(1),
+        };
+        let stagger = layout.panel_bytes() / streams;
+        let (stride, start) = (stream_bytes - stagger, start.wrapping_add((streams - 1) * stagger));
+        let group = start.wrapping_add(lead + read_ahead * group_bytes).wrapping_sub(stride);
+        let end = start.wrapping_add(stream_bytes);
+        Self { group, left: streams + 1, streams, stream_bytes, stride, end, group_bytes }
     }
 }
 
-impl<const DISTANT: bool> Ahead for Streams<DISTANT> {
+impl<const TOKENS: usize, const DISTANT: bool> Ahead for Streams<TOKENS, DISTANT> {
     #[inline(always)]
     fn before_group(&mut self, _: impl Simd) {
-        self.group = self.front.wrapping_add(self.stream * self.stream_bytes);
-        self.stream += 1;
-        if self.stream == self.streams {
-            (self.stream, self.front) = (0, self.front.wrapping_add(self.group_bytes));
-            if self.front >= self.end {
+        (self.group, self.left) = (self.group.wrapping_add(self.stride), self.left - 1);
+        if self.left == 0 {
+            self.group = self.group.wrapping_add(self.group_bytes).wrapping_sub(self.streams * self.stride);
+            self.left = self.streams;
+            if self.group >= self.end {
                 // A worker's next tile usually follows this one, and is as large.
-                self.front = self.front.wrapping_add((self.streams - 1) * self.stream_bytes);
+                self.group = self.group.wrapping_add((self.streams - 1) * self.stream_bytes);
                 self.end = self.end.wrapping_add(self.streams * self.stream_bytes);
             }
         }
@@ -75,12 +85,12 @@ impl<const DISTANT: bool> Ahead for Streams<DISTANT> {
         let lines = self.group_bytes.div_ceil(VECTOR_BYTES);
         for line in quad * lines / 8..(quad + 1) * lines / 8 {
             let address = self.group.wrapping_add(line * VECTOR_BYTES);
-            if DISTANT { Reading::Distant.prefetch(s, address, true) } else { s.prefetch_once(address) }
+            (if DISTANT { Reading::Distant } else { Reading::Several }).prefetch(s, address, TOKENS == 1);
         }
     }
 }
 
-/// For several tokens: the next slice of a few panels, spread over the steps that use the present one.
+/// For many tokens: the next slice of a few panels, spread over the steps that use the present one.
 #[derive(Clone, Copy)]
 pub(super) struct NextSlice {
     reading: Reading,

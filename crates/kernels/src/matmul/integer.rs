@@ -15,10 +15,10 @@ pub(super) type Tile<V, const TOKENS: usize> = [[V; MAX_PANELS]; TOKENS];
 /// One block of each of a few panels, either still packed or unpacked beforehand.
 pub(crate) trait Weights<D: Dot>: Copy {
     const PANELS: usize;
-    /// Whether the methods below are cheap only when their arguments are constants.
-    const NEEDS_UNROLLING: bool = false;
+    /// The methods below are cheap only when a group's number is known modulo this: 1, 2, 4 or 8.
+    const UNROLL: usize = 1;
     /// Whether a sub-block's scale is asked for once, and then kept in a register.
-    const KEEPS_SCALE: bool = Self::NEEDS_UNROLLING;
+    const KEEPS_SCALE: bool = Self::UNROLL == 8;
     /// Whether quants are multiplied where they lie in their bytes, and their sum is shifted down instead.
     const IN_PLACE: bool = false;
 
@@ -95,8 +95,17 @@ pub(super) unsafe fn add_block<D: Dot, F: Quants, W: Weights<D>, const TOKENS: u
     }
     // SAFETY: the caller promises each token's block, which starts with its quants.
     unsafe {
-        if const { W::NEEDS_UNROLLING && F::LEN == 256 } {
+        if const { W::UNROLL == 8 && F::LEN == 256 } {
             unroll_8!(D::Simd, group => add_group!(group));
+        } else if const { W::UNROLL > 1 && F::LEN == 256 } {
+            for round in 0..8 / W::UNROLL {
+                add_group!(W::UNROLL * round);
+                add_group!(W::UNROLL * round + 1);
+                if const { W::UNROLL == 4 } {
+                    add_group!(W::UNROLL * round + 2);
+                    add_group!(W::UNROLL * round + 3);
+                }
+            }
         } else {
             for group in 0..F::LEN / 32 {
                 add_group!(group);
@@ -140,7 +149,7 @@ unsafe fn add_plane<D: Dot, F: Quants, W: Weights<D>, const TOKENS: usize>(
         }
         for t in 0..TOKENS {
             // SAFETY: the caller promises this group of each token.
-            let x = s.splat_i(unsafe { *tokens[t].cast::<i32>().add(8 * group + quad) });
+            let x = s.splat_i(unsafe { *tokens[t].add(32 * group).add(4 * quad).cast() });
             for p in 0..W::PANELS {
                 let partial = if const { F::SIGNED && W::PLANES == 1 } {
                     dot.signed(partials[t][p], quants[p], x)

@@ -1,15 +1,15 @@
 //! Activations times the transpose of a packed matrix.
 //!
-//! One token is bound by memory, so it unpacks weights in registers as they stream by. Several tokens unpack a slice
-//! of a few panels once, into L1, and run every token against it; with float weights that pays only for many. All add
+//! A few tokens are bound by memory, so they unpack weights in registers as they stream by. More unpack a slice of a
+//! few panels once, into L1, and run every token against it; with float weights that pays only for many. All add
 //! up each output in the same order, block by block from the left, so a result does not depend on the tile or on how
 //! many tokens share it.
 
 mod ahead;
 mod bf16;
 mod integer;
-mod integer_gemm;
-mod integer_gemv;
+mod integer_sliced;
+mod integer_streamed;
 mod plain;
 mod plain_sliced;
 mod reading;
@@ -53,7 +53,7 @@ pub fn matmul(isa: Isa, weights: Packed<'_>, input: Rows<'_, u8>, mut out: RowsM
 
 pub(crate) fn plain<F: Plain>(isa: Isa, operands: Operands<'_>) {
     match isa.backend.bf16 {
-        Some(unit) if operands.weights.dtype() == DType::BF16 => bf16::run(unit, operands),
+        Some(unit) if operands.weights.dtype() == DType::BF16 => bf16::run(isa, unit, operands),
         _ => isa.run(plain::Matmul::<F>::new(operands)),
     }
 }
@@ -65,10 +65,11 @@ pub(crate) fn quantized<F: Unpack>(isa: Isa, operands: Operands<'_>) {
         type Output = ();
 
         fn run<D: Dot>(self, dot: D) {
-            if self.0.input.rows() == 1 {
-                integer_gemv::run::<D, F>(dot, self.0);
+            let streamed = const { integer_streamed::most_tokens::<D, F>() };
+            if const { integer_streamed::most_tokens::<D, F>() < usize::MAX } && self.0.input.rows() > streamed {
+                integer_sliced::run::<D, F>(dot, self.1, self.0);
             } else {
-                integer_gemm::run::<D, F>(dot, self.1, self.0);
+                integer_streamed::run::<D, F>(dot, self.0);
             }
         }
     }

@@ -84,7 +84,7 @@ impl<D: Dot, F: Quants, W: Weights<D>> Filling<'_, D, F, W> {
 
 impl<D: Dot, F: Quants, W: Weights<D>> Weights<D> for Filling<'_, D, F, W> {
     const PANELS: usize = 1;
-    const NEEDS_UNROLLING: bool = W::NEEDS_UNROLLING;
+    const UNROLL: usize = W::UNROLL;
     const KEEPS_SCALE: bool = true;
 
     #[inline(always)]
@@ -153,7 +153,9 @@ impl<D: Dot, F: Quants> Weights<D> for Unpacked<'_, D, F> {
 
     #[inline(always)]
     fn quants(self, panel: usize, group: usize, plane: usize, quad: usize, _: &mut Ints<D>) -> Ints<D> {
-        self.slot(8 * (Self::PLANES * group + plane) + quad, panel)
+        // As two steps in bytes, the second folds into the load. As one index, it costs two more instructions.
+        let start = self.start.wrapping_byte_add(8 * Self::PLANES * group * D::PANELS * VECTOR_BYTES);
+        Self { start, ..self }.slot(8 * plane + quad, panel)
     }
 
     #[inline(always)]

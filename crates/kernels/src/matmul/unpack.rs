@@ -16,6 +16,17 @@ pub(crate) trait Unpack: Format {
     const READ_AHEAD: usize = 0;
 
     fn open<'a, D: Dot>(dot: D, packed: PanelBlock<'a, D::Simd, Self>, room: &'a mut Room<D>) -> impl Weights<D>;
+
+    /// The same for a loop over the groups. With several tokens, eight copies of a group's code would outgrow the cache
+    /// of decoded instructions.
+    #[inline(always)]
+    fn open_for_loop<'a, D: Dot>(
+        dot: D,
+        packed: PanelBlock<'a, D::Simd, Self>,
+        room: &'a mut Room<D>,
+    ) -> impl Weights<D> {
+        Self::open(dot, packed, room)
+    }
 }
 
 /// Where an unpack may keep what it has worked out for one block.
@@ -39,6 +50,18 @@ impl<F: Quantized> Unpack for F {
     fn open<'a, D: Dot>(dot: D, packed: PanelBlock<'a, D::Simd, F>, _: &'a mut Room<D>) -> impl Weights<D> {
         BitFields(dot, packed)
     }
+
+    #[inline(always)]
+    fn open_for_loop<'a, D: Dot>(dot: D, packed: PanelBlock<'a, D::Simd, F>, room: &'a mut Room<D>) -> impl Weights<D> {
+        let fields = BitFields(dot, packed);
+        if const { F::LAYOUT.len == 256 } {
+            unroll_8!(D::Simd, sub => room.scales[sub].write(fields.scale(0, sub)));
+            if const { F::SUB_LEN == 16 } {
+                unroll_8!(D::Simd, sub => room.scales[8 + sub].write(fields.scale(0, 8 + sub)));
+            }
+        }
+        ScalesAside { fields, scales: &room.scales }
+    }
 }
 
 /// A block that holds its quants.
@@ -47,7 +70,7 @@ struct BitFields<'a, D: Dot, F>(D, PanelBlock<'a, D::Simd, F>);
 
 impl<D: Dot, F: Quantized> Weights<D> for BitFields<'_, D, F> {
     const PANELS: usize = 1;
-    const NEEDS_UNROLLING: bool = true;
+    const UNROLL: usize = 8;
     const IN_PLACE: bool = D::SIGNED_BIAS != 0;
 
     #[inline(always)]
@@ -63,7 +86,14 @@ impl<D: Dot, F: Quantized> Weights<D> for BitFields<'_, D, F> {
     #[inline(always)]
     fn quants(self, _: usize, group: usize, _: usize, quad: usize, _: &mut Ints<D>) -> Ints<D> {
         let (s, quants) = (self.1.simd, F::quants(self.1, group, quad));
-        if const { F::SIGNED && D::SIGNED_BIAS != 0 } { s.sub_bytes(quants, s.splat_byte(128)) } else { quants }
+        if const { F::SIGNED && D::SIGNED_BIAS != 0 } {
+            s.sub_bytes(quants, s.splat_byte(128))
+        } else if const { D::MASKS_FIRST } && F::lowest_bit(group) > 0 {
+            // The optimiser cancels the first shift against that of the unpack.
+            s.shr(s.in_register(s.shl(quants, F::lowest_bit(group))), F::lowest_bit(group))
+        } else {
+            quants
+        }
     }
 
     #[inline(always)]
@@ -85,6 +115,50 @@ impl<D: Dot, F: Quantized> Weights<D> for BitFields<'_, D, F> {
     fn offset(self, _: usize) -> Floats<D> {
         let s = self.1.simd;
         if F::LAYOUT.len == 32 { self.1.half(1) } else { s.sub(s.splat(0.0), self.1.half(1)) }
+    }
+}
+
+/// [`BitFields`] whose scales have been worked out beforehand.
+#[derive(Clone, Copy)]
+struct ScalesAside<'a, D: Dot, F> {
+    fields: BitFields<'a, D, F>,
+    scales: &'a [MaybeUninit<Ints<D>>; 16],
+}
+
+impl<D: Dot, F: Quantized> Weights<D> for ScalesAside<'_, D, F> {
+    const PANELS: usize = 1;
+    const UNROLL: usize = F::GROUPS_PER_WORD;
+
+    #[inline(always)]
+    fn for_group(self) -> Self {
+        Self { fields: self.fields.for_group(), ..self }
+    }
+
+    #[inline(always)]
+    fn quants(self, panel: usize, group: usize, plane: usize, quad: usize, held: &mut Ints<D>) -> Ints<D> {
+        self.fields.quants(panel, group, plane, quad, held)
+    }
+
+    #[inline(always)]
+    fn scale(self, _: usize, sub: usize) -> Ints<D> {
+        let subs = if F::LAYOUT.len == 256 { 256 / F::SUB_LEN } else { 0 };
+        // SAFETY: `open_for_loop` wrote the scale of every sub-block.
+        unsafe { self.scales[..subs][sub].assume_init() }
+    }
+
+    #[inline(always)]
+    fn mins(self, panel: usize, pair: usize) -> Ints<D> {
+        self.fields.mins(panel, pair)
+    }
+
+    #[inline(always)]
+    fn d(self, panel: usize) -> Floats<D> {
+        self.fields.d(panel)
+    }
+
+    #[inline(always)]
+    fn offset(self, panel: usize) -> Floats<D> {
+        self.fields.offset(panel)
     }
 }
 

@@ -54,6 +54,8 @@ impl Simd for Avx2 {
     type I = I;
 
     const ACCUMULATORS: usize = 6;
+    /// Such a line is the first to be evicted. On Zen 3, Q8_0 loses a tenth with 1 KB.
+    const ONCE_LEAD_BYTES: usize = 160;
 
     enter_with!("avx2,fma,f16c");
 
@@ -145,6 +147,8 @@ impl Dot for Avx2 {
 
     const PANELS: usize = 1;
     const TOKENS: usize = 3;
+    const STREAMS_SEVERAL: bool = true;
+    const MASKS_FIRST: bool = true;
     const NARROW_PARTIALS: bool = true;
     const SIGNED_BIAS: i32 = 0;
 

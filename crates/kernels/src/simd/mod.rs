@@ -34,6 +34,8 @@ pub(crate) trait Simd: Copy {
     const ACCUMULATORS: usize;
     /// Whether vectors live in registers, and so gain from unrolled loops.
     const IN_REGISTERS: bool = true;
+    /// How far ahead of each of several streams [`prefetch_once`](Self::prefetch_once) does best.
+    const ONCE_LEAD_BYTES: usize = 768;
 
     /// Runs `kernel` in a function of its own that is compiled for this ISA.
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R;
@@ -235,6 +237,10 @@ pub(crate) trait Dot: Copy {
     /// The register tile of prefill, in panels (at most 2) and in tokens (3 or 4).
     const PANELS: usize;
     const TOKENS: usize;
+    /// Whether a few tokens multiply the weights as they stream by, as one token does, and share no unpacked slice.
+    const STREAMS_SEVERAL: bool = false;
+    /// Whether a mask can take its operand from memory and a shift cannot, so that masking first saves a load.
+    const MASKS_FIRST: bool = false;
     /// Whether a partial sum is two `i16` per lane, and must be widened before it overflows.
     const NARROW_PARTIALS: bool;
     /// What is added to signed weights as they are unpacked: 128 on an ISA that multiplies only unsigned ones, or 0.
