@@ -59,6 +59,10 @@ pub(crate) fn pour(model: &Model, stream: &mut Stream<'_>, screen: &mut Screen, 
             steps + 1,
             rate(steps, decode),
         ));
+        if generation.drafted_tokens() > 0 {
+            let (drafted, accepted) = (generation.drafted_tokens(), generation.accepted_tokens());
+            terminal::note(format_args!("speculation: {accepted} of {drafted} draft tokens were right"));
+        }
     }
     if verbose && let (Some(at_start), Some(after_prompt), Some(at_end)) = (at_start, after_prompt, model.streaming()) {
         let (prompt, answer) = (hits(after_prompt.since(&at_start)), hits(at_end.since(&after_prompt)));

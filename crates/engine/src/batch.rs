@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use corewise_runtime::Runtime;
 
-use crate::driver::{Completion, Driver, Goal, History, Reuse, Scoring, StepLimits};
+use crate::driver::{Caches, Completion, Driver, Goal, History, Reuse, Scoring, StepLimits};
 use crate::prefix::{PrefixCache, Scope};
 use crate::{Event, Generation, Group, Logprobs, Model, Options, Prompt, Result, Task, Token};
 
@@ -24,7 +24,9 @@ impl Batch {
     pub(crate) fn new(model: &Model, sequences: usize) -> Result<Self> {
         Task::Generate.check(model.kind())?;
         let limits = StepLimits::new(model, model.settings.step_tokens);
-        let driver = Driver::new(model.clone(), PrefixCache::disabled(model.kv_pool()), usize::MAX, limits)?;
+        let uncached = |model: &Model| PrefixCache::disabled(model.kv_pool());
+        let caches = Caches { target: uncached(model), draft: model.draft().map(uncached) };
+        let driver = Driver::new(model.clone(), caches, usize::MAX, limits)?;
         let mut batch = Self { driver, held_lens: Vec::new() };
         batch.resize(sequences);
         Ok(batch)

@@ -124,6 +124,25 @@ pub enum Error {
         /// What the model is.
         kind: Kind,
     },
+    /// The [draft model](crate::ModelBuilder::draft) cannot be loaded.
+    #[error("the draft model: {0}")]
+    Draft(Box<Error>),
+    /// An id means one thing to the model and another to its draft model.
+    #[error(
+        "the draft model has another vocabulary: token {token} is {} there, and {} in the model; choose a draft of the \
+         same family",
+        crate::draft::spell(draft),
+        crate::draft::spell(target)
+    )]
+    #[non_exhaustive]
+    DraftVocabulary {
+        /// The first such id.
+        token: u32,
+        /// Its bytes in the model.
+        target: Vec<u8>,
+        /// Its bytes in the draft model.
+        draft: Vec<u8>,
+    },
     /// A translation model was not told which language to write.
     #[error("the model translates into {}; choose a target language", .0.join(", "))]
     NoTargetLanguage(Vec<String>),

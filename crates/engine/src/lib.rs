@@ -24,6 +24,7 @@ mod batch;
 mod budget;
 mod constraint;
 mod diagnosis;
+mod draft;
 mod driver;
 mod encoder;
 mod error;

@@ -10,6 +10,7 @@ use corewise_runtime::{Plans, Weights};
 use corewise_weights::Checkpoint;
 
 use crate::budget::Budget;
+use crate::draft::check_vocabulary;
 use crate::error::require;
 use crate::model::{Limits, StepSettings};
 use crate::neighbours::Neighbours;
@@ -32,6 +33,9 @@ pub struct ModelBuilder {
     file_type: Option<FileType>,
     kv_type: Option<KvType>,
     task: Option<Task>,
+    draft: Option<Source>,
+    /// Whether the model is itself a draft.
+    is_draft: bool,
     settings: StepSettings,
 }
 
@@ -46,6 +50,7 @@ impl ModelBuilder {
             isa: Isa::best(),
             fusion: true,
             tiling: true,
+            times_drafts: true,
             approximations: Approximations::new(),
         };
         Self {
@@ -59,6 +64,8 @@ impl ModelBuilder {
             file_type: None,
             kv_type: None,
             task: None,
+            draft: None,
+            is_draft: false,
             settings,
         }
     }
@@ -101,6 +108,22 @@ impl ModelBuilder {
     /// Converts the weights to this mix of types as they load. [`Model::fallbacks`] lists those that it does not fit.
     pub fn quantize(mut self, file_type: FileType) -> Self {
         self.file_type = Some(file_type);
+        self
+    }
+
+    /// A much smaller decoder with the same vocabulary, which guesses tokens for [speculation](crate::Options::speculate).
+    /// It changes the speed, never an answer.
+    ///
+    /// It shares the model's workers and memory budget. Float weights are converted to Q8_0.
+    pub fn draft(mut self, source: impl Into<Source>) -> Self {
+        self.draft = Some(source.into());
+        self
+    }
+
+    /// Whether the number of draft tokens follows the measured times of steps, as it does by default. If not, it follows
+    /// fixed costs, and the same requests take the same steps on every run.
+    pub fn time_drafts(mut self, timed: bool) -> Self {
+        self.settings.times_drafts = timed;
         self
     }
 
@@ -188,17 +211,17 @@ impl ModelBuilder {
 
     fn load_from(&self, checkpoint: &Checkpoint) -> Result<Model> {
         let mut settings = self.settings;
-        let description = Arc::new(Description::load(
-            checkpoint,
-            LoadOptions::new().file_type(self.file_type).context_length(self.context),
-        )?);
+        let description = Arc::new(self.describe(checkpoint)?);
         self.task.map(|task| task.check(description.kind())).transpose()?;
         settings.kv_type = self.kv_type.unwrap_or_else(|| Self::default_kv_type(&description));
         let context = self.context.unwrap_or(description.context_length());
         let limits = Limits { context, vocab_size: description.vocab_size() };
         let graph = Arc::new(description.graph().approximate(&settings.approximations).map_err(Error::Approximation)?);
         let source_graph = description.encoder_graph().cloned().map(Arc::new);
-        let (executor, neighbours) = self.beside.clone().unzip();
+        let draft = self.draft.as_ref().map(|source| self.load_draft(source, checkpoint, description.kind()));
+        let draft = draft.transpose()?.map(Arc::new);
+        let beside_draft = draft.as_ref().map(|draft| (draft.executor.clone(), draft.neighbours.0.clone()));
+        let (executor, neighbours) = beside_draft.or_else(|| self.beside.clone()).unzip();
         let neighbours = neighbours.unwrap_or_default();
         let available = self.memory_check.then(Memory::available).flatten();
         let available = available.map(|memory| memory.less(neighbours.promised()));
@@ -234,9 +257,37 @@ impl ModelBuilder {
             neighbours: (neighbours, self.memory),
             tokenizer,
             constraints,
+            draft,
             limits,
             settings,
         })
+    }
+
+    fn describe(&self, checkpoint: &Checkpoint) -> Result<Description> {
+        let load = |mix| Description::load(checkpoint, LoadOptions::new().file_type(mix).context_length(self.context));
+        let description = load(self.file_type)?;
+        let is_float = description.weights().iter().all(|weight| weight.dtype.block_len() == 1);
+        Ok(if self.is_draft && is_float { load(Some(FileType::Q8_0))? } else { description })
+    }
+
+    /// It loads first, so that if either model has to stream, it is the target.
+    fn load_draft(&self, source: &Source, target: &Checkpoint, kind: Kind) -> Result<Model> {
+        require(kind == Kind::Decoder, "draft", "set", "left out unless the model is a decoder")?;
+        let builder = Self {
+            executor: self.executor.clone(),
+            beside: self.beside.clone(),
+            memory: self.memory,
+            memory_check: self.memory_check,
+            task: Some(Task::Score),
+            is_draft: true,
+            settings: StepSettings { approximations: Approximations::new(), ..self.settings },
+            ..Self::new(source.clone())
+        };
+        let blame = |error| Error::Draft(Box::new(error));
+        let vocabulary =
+            source.read(|path| Ok(Tokenizer::from_checkpoint(&Checkpoint::open(path)?)?)).map_err(blame)?;
+        check_vocabulary(&Tokenizer::from_checkpoint(target)?, &vocabulary)?;
+        builder.load().map_err(blame)
     }
 }
 

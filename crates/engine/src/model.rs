@@ -30,6 +30,7 @@ pub struct Model {
     pub(crate) neighbours: (Neighbours, Option<Bytes>),
     pub(crate) tokenizer: Arc<Tokenizer>,
     pub(crate) constraints: Arc<Compiler>,
+    pub(crate) draft: Option<Arc<Model>>,
     pub(crate) limits: Limits,
     pub(crate) settings: StepSettings,
 }
@@ -42,6 +43,7 @@ pub(crate) struct StepSettings {
     pub(crate) isa: Isa,
     pub(crate) fusion: bool,
     pub(crate) tiling: bool,
+    pub(crate) times_drafts: bool,
     pub(crate) approximations: Approximations,
 }
 
@@ -165,6 +167,11 @@ impl Model {
     /// How keys and values are stored.
     pub fn kv_type(&self) -> KvType {
         self.settings.kv_type
+    }
+
+    /// Its [draft model](ModelBuilder::draft), if it has one.
+    pub fn draft(&self) -> Option<&Model> {
+        self.draft.as_deref()
     }
 
     /// The approximations that it makes.

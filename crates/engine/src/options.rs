@@ -54,7 +54,7 @@ impl Default for Options {
             constraint: None,
             thought: None,
             section: None,
-            speculate: 0,
+            speculate: Self::DRAFT_TOKENS,
             beams: None,
             length_penalty: None,
         }
@@ -62,6 +62,9 @@ impl Default for Options {
 }
 
 impl Options {
+    /// The default for [`speculate`](Self::speculate).
+    pub const DRAFT_TOKENS: usize = 7;
+
     /// The most [`beams`](Self::beams).
     pub(crate) const MAX_BEAMS: usize = 64;
 
@@ -170,8 +173,9 @@ impl Options {
         Self { section: Some((vec![open.into()], constraint)), ..self }
     }
 
-    /// Where the text repeats itself, drafts up to `tokens` ahead and checks them in one step. It changes the speed,
-    /// never the answer. 0 turns it off.
+    /// The most draft tokens that one step checks; more than 15 count as 15, and 0 turns speculation off. They come from
+    /// where the text repeats itself, and from any [draft model](crate::ModelBuilder::draft). It changes the speed, never
+    /// the answer.
     pub fn speculate(self, tokens: usize) -> Self {
         Self { speculate: tokens, ..self }
     }

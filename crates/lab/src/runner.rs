@@ -191,7 +191,7 @@ fn read_sources(batch: &mut Batch, users: usize, len: usize, tokens: usize) -> R
 
 /// A greedy answer of just `tokens` tokens. Random weights would repeat one, whose rows would then stay in a cache.
 fn endless(tokens: usize) -> Options {
-    Options::new().max_tokens(tokens).ignore_eos(true).beams(1).frequency_penalty(1e4)
+    Options::new().max_tokens(tokens).ignore_eos(true).beams(1).speculate(0).frequency_penalty(1e4)
 }
 
 /// A user's tokens at `positions`, scattered over the vocabulary for the same reason.

@@ -48,7 +48,7 @@ impl ServerBuilder {
             max_body,
             max_choices,
             keep_alive,
-            speculate: 0,
+            speculate: corewise_engine::Options::DRAFT_TOKENS,
             truncate: false,
             source_lang: None,
             target_lang: None,
@@ -98,7 +98,7 @@ impl ServerBuilder {
         Self { keep_alive: fit_for_a_timer(interval), ..self }
     }
 
-    /// Gives every request [`Options::speculate`](corewise_engine::Options::speculate).
+    /// Gives every request [`Options::speculate`](corewise_engine::Options::speculate). It is on by default, and 0 turns it off.
     pub fn speculate(self, tokens: usize) -> Self {
         Self { speculate: tokens, ..self }
     }

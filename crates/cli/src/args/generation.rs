@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::error::ErrorKind;
 use corewise_engine::{Kind, Message, Model, Options, Sampling, Task};
 
-use super::{ModelArgs, positive};
+use super::{ModelArgs, SpeculationArgs, positive};
 use crate::{input, terminal};
 
 #[derive(clap::Args)]
@@ -57,15 +57,14 @@ pub(crate) struct GenerationArgs {
     /// Go on after an end token
     #[arg(long)]
     ignore_eos: bool,
-    /// Guess ahead where the answer repeats its prompt; the answer stays the same
-    #[arg(long)]
-    speculate: bool,
     /// A Jinja chat template, in place of the model's own
     #[arg(long, value_name = "FILE")]
     chat_template: Option<PathBuf>,
     /// Print the sampling settings, token counts and speeds to standard error
     #[arg(short, long)]
     pub(crate) verbose: bool,
+    #[command(flatten)]
+    speculation: SpeculationArgs,
 }
 
 impl GenerationArgs {
@@ -91,7 +90,7 @@ impl GenerationArgs {
             .repetition_penalty(penalty)
             .frequency_penalty(self.frequency_penalty)
             .presence_penalty(self.presence_penalty)
-            .speculate(Self::draft_tokens(self.speculate))
+            .speculate(self.speculation.draft_tokens())
             .ignore_eos(self.ignore_eos);
         options = self.logit_bias.iter().fold(options, |options, &(token, bias)| options.logit_bias(token, bias));
         options = self.stop.iter().fold(options, Options::stop);
@@ -100,11 +99,6 @@ impl GenerationArgs {
         options = self.seed.into_iter().fold(options, Options::seed);
         options.validate().map_err(|error| clap::Error::raw(ErrorKind::ValueValidation, format!("{error}\n")))?;
         Ok(options)
-    }
-
-    /// How far `--speculate` guesses. With the token that is known, a step then has eight, which read the weights once.
-    pub(crate) fn draft_tokens(speculate: bool) -> usize {
-        if speculate { 7 } else { 0 }
     }
 
     pub(crate) fn reads_standard_input(&self) -> bool {
@@ -119,7 +113,7 @@ impl GenerationArgs {
     /// Checks the options, and loads the model with the chosen chat template.
     pub(crate) fn load(&self, model: &ModelArgs) -> Result<(Model, Options)> {
         let _ = self.options(Kind::Decoder, &Sampling::default(), false)?;
-        let mut builder = model.builder()?.task(Task::Generate);
+        let mut builder = self.speculation.with_draft(model.builder()?).task(Task::Generate);
         if let Some(path) = &self.chat_template {
             builder = builder.chat_template(input::read_file(path)?);
         }

@@ -3,11 +3,13 @@
 mod approximations;
 mod generation;
 mod model;
+mod speculation;
 mod translation;
 
 use corewise_engine::Bytes;
 pub(crate) use generation::GenerationArgs;
 pub(crate) use model::{CompileArgs, DEFAULT_MODEL, ModelArgs, SourceArgs, describe, report_fallbacks};
+pub(crate) use speculation::SpeculationArgs;
 pub(crate) use translation::TranslationArgs;
 
 /// Parses a count that cannot be zero.

@@ -15,6 +15,7 @@ mod quantize;
 mod reference;
 mod same_bits;
 mod serve;
+mod speculation;
 mod streaming;
 #[path = "../../../engine/tests/engine/tiny.rs"]
 mod tiny;

@@ -40,6 +40,7 @@ impl Driver {
     pub(super) fn retire(&mut self) {
         for mut completion in self.running.extract_if(.., |completion| !completion.active && !completion.persistent) {
             self.stats.cancellations += u64::from(completion.has_failed);
+            self.speculation.release(&mut completion);
             save_prefix(&mut completion, &mut self.prefixes);
             // Its group has had a turn, so the rest of it goes to the back.
             self.waiting.make_contiguous().sort_by_key(|other| other.group == completion.group);
@@ -145,6 +146,7 @@ impl Driver {
     fn preempt(&mut self, index: usize) {
         let mut completion = self.running.remove(index);
         self.stats.preemptions += 1;
+        self.speculation.release(&mut completion);
         save_prefix(&mut completion, &mut self.prefixes);
         completion.start_over();
         self.waiting.push_front(completion);

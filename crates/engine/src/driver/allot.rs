@@ -3,8 +3,6 @@
 use super::{Completion, Goal};
 use crate::Model;
 
-/// Up to this many tokens, a step is bound by reading the weights, so its spare rows are cheap enough for drafts.
-const CHEAP_TOKENS: usize = 8;
 /// Scoring takes a row of logits for every token, so its share of a step is kept within this size.
 const SCORING_BYTES: usize = 128 << 20;
 
@@ -27,8 +25,9 @@ impl StepLimits {
     }
 }
 
-/// Sets the feed of each of `running`, which come oldest first.
-pub(super) fn allot(running: &mut [Completion], limits: StepLimits) {
+/// Sets the feed of each of `running`, which come oldest first. If the step only continues answers, returns the room that
+/// it has for draft tokens.
+pub(super) fn allot(running: &mut [Completion], limits: StepLimits) -> Option<usize> {
     for completion in running.iter_mut() {
         completion.feed.clear();
         completion.drafted = 0;
@@ -39,13 +38,7 @@ pub(super) fn allot(running: &mut [Completion], limits: StepLimits) {
         .partition(|completion| completion.history.pending().len() == 1);
     let mut room = limits.tokens.saturating_sub(decoding.iter_mut().map(|completion| completion.take(1)).sum());
     if prefilling.is_empty() {
-        if decoding.len() > 1 {
-            room = room.min(CHEAP_TOKENS.saturating_sub(decoding.len()));
-        }
-        for completion in decoding {
-            room -= completion.draft(room);
-        }
-        return;
+        return Some(room);
     }
 
     if !decoding.is_empty() {
@@ -71,4 +64,5 @@ pub(super) fn allot(running: &mut [Completion], limits: StepLimits) {
     for completion in prefilling {
         room -= give(completion, room);
     }
+    None
 }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use corewise_runtime::{KvPool, MAX_DRAFTS, Sequence};
 
+use super::speculation::DraftState;
 use super::{Events, History, RequestId, Reuse, Scoring};
 use crate::prefix::Query;
 use crate::seq2seq::{Search, with_source};
@@ -58,6 +59,7 @@ pub(crate) struct Completion {
     pub(super) drafted: usize,
     /// Whether its last step failed with draft tokens, which may have been the cause.
     pub(super) skips_draft: bool,
+    pub(super) draft: Option<Box<DraftState>>,
     /// How many of the prompt's tokens it has computed.
     computed: usize,
     arrived: Instant,
@@ -82,6 +84,7 @@ impl Completion {
             feed: Vec::new(),
             drafted: 0,
             skips_draft: false,
+            draft: None,
             computed: 0,
             arrived: Instant::now(),
             queued: None,
@@ -128,19 +131,19 @@ impl Completion {
         taken.len()
     }
 
-    /// Adds up to `most` draft tokens to its feed, and counts them. A prompt's step has none, so that the state at the
+    /// The most draft tokens that the coming step may add to its feed. A prompt's step has none, so that the state at the
     /// prompt's end can be kept.
-    pub(super) fn draft(&mut self, most: usize) -> usize {
-        if let Goal::Sample(generation) = &self.goal
-            && !self.is_in_prompt()
-            && !std::mem::take(&mut self.skips_draft)
-        {
-            let draft =
-                generation.draft(if self.history.pool().needs_snapshots() { most.min(MAX_DRAFTS) } else { most });
-            self.drafted = draft.len();
-            self.feed.extend(draft);
+    pub(super) fn draft_room(&mut self) -> usize {
+        let Goal::Sample(generation) = &self.goal else { return 0 };
+        if self.feed.is_empty() || self.is_in_prompt() || std::mem::take(&mut self.skips_draft) {
+            return 0;
         }
-        self.drafted
+        generation.draft_room().min(if self.history.pool().needs_snapshots() { MAX_DRAFTS } else { usize::MAX })
+    }
+
+    pub(super) fn add_draft(&mut self, draft: impl ExactSizeIterator<Item = u32>) {
+        self.drafted = draft.len();
+        self.feed.extend(draft);
     }
 
     pub(super) fn drop_draft(&mut self) {

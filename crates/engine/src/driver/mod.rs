@@ -12,9 +12,11 @@ mod history;
 mod reuse;
 mod scoring;
 mod sources;
+mod speculation;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 pub(crate) use allot::StepLimits;
 use allot::allot;
@@ -25,6 +27,7 @@ pub(crate) use history::History;
 pub(crate) use reuse::Reuse;
 pub(crate) use scoring::Scoring;
 use sources::Sources;
+use speculation::Speculation;
 
 use crate::diagnosis::diagnose;
 use crate::prefix::PrefixCache;
@@ -35,6 +38,12 @@ use crate::{Error, Event, Model, Result, Stats};
 pub(crate) type RequestId = usize;
 /// What has happened to requests, in order.
 pub(crate) type Events = Vec<(RequestId, Event)>;
+
+/// Where a model keeps its sequences' state, and where its draft model does.
+pub(crate) struct Caches {
+    pub(crate) target: PrefixCache,
+    pub(crate) draft: Option<PrefixCache>,
+}
 
 pub(crate) struct Driver {
     model: Model,
@@ -47,16 +56,18 @@ pub(crate) struct Driver {
     waiting: VecDeque<Completion>,
     /// An encoder-decoder's encoder.
     pub(crate) sources: Option<Sources>,
+    speculation: Speculation,
     stats: Stats,
     pub(crate) events: Events,
 }
 
 impl Driver {
     /// All its sequences together may take `budget` bytes.
-    pub(crate) fn new(model: Model, prefixes: PrefixCache, budget: usize, limits: StepLimits) -> Result<Self> {
+    pub(crate) fn new(model: Model, caches: Caches, budget: usize, limits: StepLimits) -> Result<Self> {
+        let (prefixes, speculation) = (caches.target, Speculation::new(&model, caches.draft)?);
         let (runtime, sources) = (model.runtime()?, Sources::of(&model, prefixes.pool(), budget)?);
         let (running, waiting, stats, events) = Default::default();
-        Ok(Self { model, runtime, prefixes, limits, running, waiting, sources, stats, events })
+        Ok(Self { model, runtime, prefixes, limits, running, waiting, sources, speculation, stats, events })
     }
 
     pub(crate) fn model(&self) -> &Model {
@@ -83,27 +94,36 @@ impl Driver {
         let (running, events, stats) = (&mut self.running, &mut self.events, &mut self.stats);
         let ran_encoder = self.sources.as_mut().is_some_and(|sources| sources.read(running, events, stats));
         if !ran_encoder {
-            allot(&mut self.running, self.limits);
+            if let Some(room) = allot(&mut self.running, self.limits) {
+                self.speculation.draft(&mut self.running, room, self.limits.chunk);
+            }
             self.reserve();
-            self.run();
+            let before = self.stats.answer_tokens;
+            let ran = self.run();
+            self.speculation.observe(ran, (self.stats.answer_tokens - before) as usize);
         }
         self.retire();
     }
 
-    /// Runs the tokens that were allotted, and gives each sequence its logits.
-    fn run(&mut self) {
+    /// Runs the tokens that were allotted, and gives each sequence its logits. Returns the rows and the model's time, unless
+    /// it had none or failed.
+    fn run(&mut self) -> Option<(usize, Duration)> {
         let mut fed: Vec<_> = self.running.iter_mut().filter(|completion| completion.rows() > 0).collect();
         if fed.is_empty() {
-            return;
+            return None;
         }
+        let tokens: usize = fed.iter().map(|completion| completion.rows()).sum();
         self.stats.steps += 1;
-        self.stats.step_tokens += fed.iter().map(|completion| completion.rows() as u64).sum::<u64>();
+        self.stats.step_tokens += tokens as u64;
         let outputs: Vec<usize> = fed.iter().map(|completion| completion.outputs()).collect();
         let (mut inputs, mut owners) = (Vec::with_capacity(fed.len()), Vec::with_capacity(fed.len()));
         for (index, completion) in fed.iter_mut().enumerate() {
             completion.add_inputs(&mut inputs);
             owners.resize(inputs.len(), index);
         }
+        // Compiling is no part of a step's cost. If it fails, so does the step.
+        let _ = self.runtime.plan(tokens, outputs.iter().sum());
+        let start = Instant::now();
         let logits = match self.runtime.step(&mut inputs) {
             Ok(logits) => logits,
             Err(error) => {
@@ -111,15 +131,17 @@ impl Driver {
                 let at_fault = match error {
                     corewise_runtime::Error::KvRange { sequence, .. } if fed[owners[sequence]].drafted > 0 => {
                         fed[owners[sequence]].skips_draft = true;
-                        return;
+                        return None;
                     }
                     corewise_runtime::Error::KvRange { sequence, .. } => &mut fed[owners[sequence]..=owners[sequence]],
                     _ => &mut fed,
                 };
                 let error = Arc::new(Error::from(error));
-                return at_fault.iter_mut().for_each(|completion| completion.fail(error.clone(), &mut self.events));
+                at_fault.iter_mut().for_each(|completion| completion.fail(error.clone(), &mut self.events));
+                return None;
             }
         };
+        let time = start.elapsed();
         let mut rows = (0..logits.rows()).map(|row| logits.row(row));
         for (completion, outputs) in fed.into_iter().zip(outputs) {
             cache_prompt(completion, &mut self.prefixes);
@@ -133,6 +155,7 @@ impl Driver {
                 }
             }
         }
+        Some((tokens, time))
     }
 }
 

@@ -1,6 +1,7 @@
 //! One request's state: logits in, text out. It knows nothing of who runs the steps, or of a KV cache.
 
 mod constraints;
+mod guesser;
 mod prompt_lookup;
 mod transcript;
 
@@ -11,6 +12,7 @@ use constraints::Constraints;
 use corewise_kernels::PAGE_POSITIONS;
 use corewise_runtime::KvCache;
 use corewise_text::Detokenizer;
+pub(crate) use guesser::{Guess, Guesser};
 use llguidance::toktrie::SimpleVob;
 use prompt_lookup::PromptLookup;
 use transcript::Transcript;
@@ -79,10 +81,14 @@ pub struct Generation {
     transcript: Transcript,
     constraints: Option<Constraints>,
     lookup: Option<PromptLookup>,
+    /// The most draft tokens in a step, how many there have been, and how many of those were right.
+    speculate: usize,
+    drafted: usize,
+    accepted: usize,
     logprobs: Option<usize>,
     end_tokens: Vec<u32>,
     max_tokens: usize,
-    context: usize,
+    limits: Limits,
     finish: Option<Finish>,
 }
 
@@ -125,12 +131,15 @@ impl Generation {
             tokenizer: model.tokenizer.clone(),
             transcript: Transcript::new(detokenizer, options),
             constraints: Constraints::of(model, options)?,
-            lookup: (options.speculate > 0).then(|| PromptLookup::new(&tokens, options.speculate)),
+            lookup: (options.speculate > 0).then(|| PromptLookup::new(&tokens)),
+            speculate: options.speculate,
+            drafted: 0,
+            accepted: 0,
             logprobs: options.logprobs,
             end_tokens,
             tokens,
             max_tokens: options.max_tokens,
-            context: limits.context,
+            limits,
             finish: (options.max_tokens == 0).then_some(Finish::MaxTokens),
         })
     }
@@ -176,7 +185,7 @@ impl Generation {
 
     /// The most KV pages that all its beams can come to hold.
     pub(crate) fn most_pages(&self) -> usize {
-        let positions = self.prompt_len.saturating_add(self.max_tokens).min(self.context);
+        let positions = self.prompt_len.saturating_add(self.max_tokens).min(self.limits.context);
         positions.div_ceil(PAGE_POSITIONS).saturating_mul(self.beams)
     }
 
@@ -201,19 +210,50 @@ impl Generation {
         Token { id, text, offset, logprobs: None }
     }
 
-    /// Up to `room` tokens that are likely to come next, and that the limits leave a use for.
-    pub(crate) fn draft(&self, room: usize) -> Vec<u32> {
-        let room = room.min(self.max_tokens - self.answer().len() - 1).min(self.context - self.tokens.len());
-        self.lookup.as_ref().map_or(Vec::new(), |lookup| lookup.draft(&self.tokens, room))
+    /// The most tokens that its limits leave it. It has not finished.
+    pub(crate) fn tokens_left(&self) -> usize {
+        (self.max_tokens - self.answer().len()).min((self.limits.context - self.tokens.len()).saturating_add(1))
+    }
+
+    /// The most draft tokens that it has a use for in one step.
+    pub(crate) fn draft_room(&self) -> usize {
+        self.speculate.min(self.tokens_left() - 1)
+    }
+
+    /// Up to `most` tokens that have followed its last ones before.
+    pub(crate) fn look_up(&self, most: usize) -> Vec<Guess> {
+        self.lookup.as_ref().map_or(Vec::new(), |lookup| lookup.guesses(&self.tokens, most))
+    }
+
+    pub(crate) fn guesser(&self) -> Guesser {
+        Guesser {
+            sampler: self.sampler.clone(),
+            constraints: self.constraints.clone(),
+            tokenizer: self.tokenizer.clone(),
+            end_tokens: self.end_tokens.clone(),
+            vocab_size: self.limits.vocab_size,
+        }
+    }
+
+    /// How many draft tokens [speculation](Options::speculate) has had checked.
+    pub fn drafted_tokens(&self) -> usize {
+        self.drafted
+    }
+
+    /// How many of those were right.
+    pub fn accepted_tokens(&self) -> usize {
+        self.accepted
     }
 
     /// Advances over the logits after its tokens and after each of `draft`, for as long as it chooses what was drafted.
     /// Each token is thus sampled from the row, and with the random number, that it would have had without a draft.
     pub(crate) fn advance_along(&mut self, draft: &[u32], rows: &[&[f32]], mut emit: impl FnMut(Token)) -> Result<()> {
+        self.drafted += draft.len();
         for (index, logits) in rows.iter().enumerate() {
             if self.finish.is_some() || (index > 0 && self.tokens.last() != Some(&draft[index - 1])) {
                 break;
             }
+            self.accepted += usize::from(index > 0);
             emit(self.advance(logits)?);
         }
         Ok(())
@@ -261,7 +301,7 @@ impl Generation {
             Some(Finish::MaxTokens)
         } else {
             // The newest token takes a position only when it is continued.
-            (self.tokens.len() > self.context).then_some(Finish::ContextFull)
+            (self.tokens.len() > self.limits.context).then_some(Finish::ContextFull)
         }
     }
 }

@@ -1,12 +1,11 @@
 //! Guesses the next tokens by finding the last ones earlier in the text.
 //!
-//! Every token is guessed, drafted or not, so the odds of a guess are learnt without spending a step on it. A draft
-//! ends where its odds no longer pay for a row of the step.
+//! Every token is guessed, drafted or not, so the odds of a guess are learnt without spending a step on it.
 
 use std::collections::HashMap;
 
-/// A drafted token costs up to about this share of a step of its own, so a less likely one is a loss.
-const WORTHWHILE: f32 = 0.4;
+use super::Guess;
+
 /// By the least length of a match, the odds that it goes on, until this text shows better.
 const PRIORS: [(usize, f32); 5] = [(2, 0.2), (3, 0.3), (4, 0.45), (6, 0.7), (12, 0.9)];
 /// The weight of the latest outcome in the odds.
@@ -23,7 +22,6 @@ pub(crate) struct PromptLookup {
     earlier: Vec<usize>,
     best: Option<Match>,
     odds: [f32; PRIORS.len()],
-    most: usize,
 }
 
 /// The `len` tokens before `next` are also the last ones of the text.
@@ -34,10 +32,9 @@ struct Match {
 }
 
 impl PromptLookup {
-    /// Drafts will have at most `most` tokens.
-    pub(crate) fn new(prompt: &[u32], most: usize) -> Self {
+    pub(crate) fn new(prompt: &[u32]) -> Self {
         let odds = PRIORS.map(|(_, odds)| odds);
-        let mut lookup = Self { latest: HashMap::new(), earlier: vec![0; 2], best: None, odds, most };
+        let mut lookup = Self { latest: HashMap::new(), earlier: vec![0; 2], best: None, odds };
         (2..=prompt.len()).for_each(|len| lookup.index(&prompt[..len]));
         lookup.best = lookup.search(prompt);
         lookup
@@ -56,16 +53,11 @@ impl PromptLookup {
         self.best = self.search(tokens).into_iter().chain(continued).max_by_key(|found| found.len);
     }
 
-    pub(crate) fn draft(&self, tokens: &[u32], room: usize) -> Vec<u32> {
+    pub(crate) fn guesses(&self, tokens: &[u32], most: usize) -> Vec<Guess> {
         let Some(Match { next, len }) = self.best else { return Vec::new() };
-        let mut odds = 1.0;
         // A match that reaches the end of the text is a loop.
-        let guesses = tokens[next..].iter().cycle().zip(len..).take(room.min(self.most));
-        let likely = guesses.take_while(|&(_, len)| {
-            odds *= self.odds[class(len)];
-            odds >= WORTHWHILE
-        });
-        likely.map(|(&token, _)| token).collect()
+        let guesses = tokens[next..].iter().cycle().zip(len..).take(most);
+        guesses.map(|(&token, len)| Guess { token, odds: self.odds[class(len)] }).collect()
     }
 
     fn index(&mut self, tokens: &[u32]) {
@@ -93,13 +85,13 @@ fn class(len: usize) -> usize {
 mod tests {
     use super::*;
 
-    /// The number of tokens drafted while `answer` is given one token at a time.
+    /// The number of guesses that are likelier than not, while `answer` is given one token at a time.
     fn drafted(prompt: &[u32], answer: impl Iterator<Item = u32>) -> Vec<usize> {
-        let (mut lookup, mut tokens) = (PromptLookup::new(prompt, 7), prompt.to_vec());
+        let (mut lookup, mut tokens) = (PromptLookup::new(prompt), prompt.to_vec());
         let lens = answer.map(|token| {
             tokens.push(token);
             lookup.observe(&tokens);
-            lookup.draft(&tokens, usize::MAX).len()
+            lookup.guesses(&tokens, 7).iter().take_while(|guess| guess.odds > 0.5).count()
         });
         lens.collect()
     }
@@ -107,7 +99,7 @@ mod tests {
     #[test]
     fn a_copy_is_drafted_from_its_source() {
         let text: Vec<u32> = (0..40).chain(0..20).collect();
-        assert_eq!(PromptLookup::new(&text, 7).draft(&text, 3), [20, 21, 22]);
+        assert!(PromptLookup::new(&text).guesses(&text, 3).iter().map(|guess| guess.token).eq([20, 21, 22]));
         assert_eq!(drafted(&text[..40], 0..30).last(), Some(&7));
         assert_eq!(drafted(&[5], 100..130), [0; 30]);
     }

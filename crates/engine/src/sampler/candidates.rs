@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 
 use super::logits::BlockMaxima;
+use super::noise::Noise;
 use crate::Options;
 
 /// A million tokens this much less likely than the best would together be drawn once in a million times.
@@ -43,14 +44,21 @@ impl Candidates {
         all.retain(|candidate| candidate.weight >= min_p);
     }
 
-    /// The token at `fraction` of the way through the candidates' total weight.
-    pub(super) fn draw(&self, fraction: f64) -> u32 {
-        let mut remaining = fraction * mass(&self.0);
-        let chosen = self.0.iter().position(|candidate| {
-            remaining -= f64::from(candidate.weight);
-            remaining < 0.0
-        });
-        self.0[chosen.unwrap_or(self.0.len() - 1)].token
+    /// The winner of a race in which each token takes an exponential time at the rate of its weight, which is the
+    /// Gumbel-max trick. Two models that nearly agree then have the same winner, however they order their candidates.
+    /// With it comes the logarithm of the runner-up's time over its own.
+    pub(super) fn draw(&self, noise: Noise) -> (u32, Option<f32>) {
+        let (mut winner, mut best, mut second) = (self.0[0].token, f64::INFINITY, f64::INFINITY);
+        for &Candidate { token, weight, .. } in &self.0 {
+            let (fraction, weight) = (noise.fraction(token), f64::from(weight));
+            // -ln(x) is at least 1 - x, which spares most tokens the logarithm.
+            if 1.0 - fraction < second * weight {
+                let time = -fraction.ln() / weight;
+                second = second.min(time.max(best));
+                (winner, best) = if time < best { (token, time) } else { (winner, best) };
+            }
+        }
+        (winner, second.is_finite().then(|| (second / best).ln() as f32))
     }
 }
 

@@ -4,6 +4,7 @@
 
 mod candidates;
 mod logits;
+mod noise;
 #[cfg(test)]
 mod tests;
 
@@ -14,14 +15,20 @@ use candidates::Candidates;
 use llguidance::toktrie::SimpleVob;
 use logits::BlockMaxima;
 pub(crate) use logits::{all_finite, log_softmax, logprobs};
+use noise::Noise;
 
 use crate::error::require;
 use crate::{Error, Options, Result};
 
+/// A greater lead over the runner-up, in logits, counts as this.
+const MOST_LEAD: f32 = 8.0;
+
 #[derive(Clone, Debug)]
 pub(crate) struct Sampler {
     options: Options,
-    random: SplitMix64,
+    seed: u64,
+    /// How many tokens the answer has.
+    position: u64,
     /// How often each token is in the answer; 0 for those only in the prompt. Empty if there are no penalties.
     seen: BTreeMap<u32, u32>,
     adjusted: Vec<f32>,
@@ -35,7 +42,8 @@ impl Sampler {
         let penalised = if options.repetition_penalty == 1.0 { &[] } else { prompt };
         Self {
             options: options.clone(),
-            random: SplitMix64(options.seed.unwrap_or_else(|| RandomState::new().hash_one(()))),
+            seed: options.seed.unwrap_or_else(|| RandomState::new().hash_one(())),
+            position: 0,
             seen: penalised.iter().map(|&token| (token, 0)).collect(),
             adjusted: Vec::new(),
             maxima: BlockMaxima::default(),
@@ -49,15 +57,16 @@ impl Sampler {
 
     /// Makes a copy that has drawn nothing yet independent of the other copies.
     pub(crate) fn reseed(&mut self, copy: usize) {
-        self.random.0 = self.random.0.wrapping_add(copy as u64);
+        self.seed = self.seed.wrapping_add(copy as u64);
     }
 
-    /// Chooses a token, among the `allowed` ones if they are given.
+    /// Chooses a token, among the `allowed` ones if they are given. Until one is [counted](Self::count), each call draws
+    /// with the same random numbers.
     pub(crate) fn sample(&mut self, logits: &[f32], allowed: Option<&SimpleVob>) -> Result<u32> {
         if !self.maxima.scan(logits) {
             return Err(Error::NonFiniteLogits);
         }
-        let logits = if self.seen.is_empty() && self.options.logit_bias.is_empty() && allowed.is_none() {
+        let logits = if !self.adjusts(allowed) {
             logits
         } else {
             self.adjust(logits);
@@ -73,12 +82,35 @@ impl Sampler {
             self.maxima.argmax(logits)
         } else {
             self.candidates.select(logits, &self.maxima, &self.options);
-            self.candidates.draw(self.random.fraction())
+            self.candidates.draw(self.noise()).0
         })
     }
 
-    /// Counts a token of the answer towards the penalties.
+    /// The same, with how far the token's logit could fall before another were chosen.
+    pub(crate) fn guess(&mut self, logits: &[f32], allowed: Option<&SimpleVob>) -> Result<(u32, f32)> {
+        let (token, temperature) = (self.sample(logits, allowed)?, self.options.temperature);
+        if temperature > 0.0
+            && let (_, Some(lead)) = self.candidates.draw(self.noise())
+        {
+            return Ok((token, lead * temperature));
+        }
+        let logits = if self.adjusts(allowed) { &self.adjusted } else { logits };
+        let own = logits[token as usize];
+        let rivals = self.maxima.at_least(logits, own - MOST_LEAD).filter(|&(other, _)| other != token);
+        Ok((token, rivals.map(|(_, logit)| own - logit).fold(MOST_LEAD, f32::min)))
+    }
+
+    fn adjusts(&self, allowed: Option<&SimpleVob>) -> bool {
+        !self.seen.is_empty() || !self.options.logit_bias.is_empty() || allowed.is_some()
+    }
+
+    fn noise(&self) -> Noise {
+        Noise::new(self.seed, self.position)
+    }
+
+    /// Takes the answer's next token, and counts it towards the penalties.
     pub(crate) fn count(&mut self, token: u32) {
+        self.position += 1;
         let Options { repetition_penalty, frequency_penalty, presence_penalty, .. } = self.options;
         if (repetition_penalty, frequency_penalty, presence_penalty) != (1.0, 0.0, 0.0) {
             *self.seen.entry(token).or_default() += 1;
@@ -100,19 +132,5 @@ impl Sampler {
             let logit = &mut self.adjusted[token as usize];
             *logit = (*logit + bias).min(f32::MAX);
         }
-    }
-}
-
-/// Steele, Lea and Flood's generator. It is spelt out here so that no dependency can change what a seed gives.
-#[derive(Clone, Debug)]
-struct SplitMix64(u64);
-
-impl SplitMix64 {
-    /// Uniform in `[0, 1)`.
-    fn fraction(&mut self) -> f64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let z = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let z = (z ^ (z >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        ((z ^ (z >> 31)) >> 11) as f64 / (1u64 << 53) as f64
     }
 }

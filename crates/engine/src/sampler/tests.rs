@@ -8,8 +8,8 @@ fn sample(options: Options, prompt: &[u32], logits: &[f32], count: usize) -> Vec
 
 /// Skewed, so that a few tokens lead, as in a real row.
 fn random_logits(len: usize) -> Vec<f32> {
-    let mut random = SplitMix64(len as u64);
-    (0..len).map(|_| (-2.0 * random.fraction().ln()) as f32 - 5.0).collect()
+    let noise = Noise::new(len as u64, 0);
+    (0..len as u32).map(|token| (-2.0 * noise.fraction(token).ln()) as f32 - 5.0).collect()
 }
 
 /// Each token's probability by the textbook: sort, then cut.
@@ -41,6 +41,33 @@ fn draws_follow_the_textbook_distribution() {
             let mean = probability * DRAWS as f64;
             let slack = if probability == 0.0 { 0.0 } else { 3.0 + 4.5 * (mean * (1.0 - probability)).sqrt() };
             assert!((count - mean).abs() <= slack, "token {token}: {count} draws, not {mean}, with {options:?}");
+        }
+    }
+}
+
+/// No coupling can agree more often than 1 - d, where d is the total variation distance. This one is known to reach
+/// (1 - d) / (1 + d) (Daliri, Musco and Suresh, 2024).
+#[test]
+fn near_distributions_draw_the_same_tokens() {
+    let (logits, options) = (random_logits(1100), Options::new().temperature(2.5).top_k(40).top_p(0.95).seed(1));
+    let near: Vec<f32> = (0..).zip(&logits).map(|(token, logit)| logit + (token as f32).sin()).collect();
+    let pairs = oracle(&logits, &options).into_iter().zip(oracle(&near, &options));
+    let distance = pairs.map(|(p, q)| (p - q).abs()).sum::<f64>() / 2.0;
+    let [ours, theirs] = [&logits, &near].map(|logits| sample(options.clone(), &[], logits, 4000));
+    let agreed = ours.iter().zip(&theirs).filter(|(a, b)| a == b).count() as f64 / 4000.0;
+    assert!(distance > 0.05 && agreed > (1.0 - distance) / (1.0 + distance) - 0.02, "{agreed} at {distance}");
+}
+
+#[test]
+fn a_guess_changes_just_when_its_lead_is_lost() {
+    for (temperature, seed) in [(0.0, 0), (0.7, 1), (2.5, 2), (2.5, 3)] {
+        let mut sampler = Sampler::new(&Options::new().temperature(temperature).seed(seed), &[]);
+        let logits = random_logits(300);
+        let (token, lead) = sampler.guess(&logits, None).unwrap();
+        for (fall, stays) in [(lead - 0.01, true), (lead + 0.01, false)] {
+            let mut lower = logits.clone();
+            lower[token as usize] -= fall;
+            assert_eq!(sampler.sample(&lower, None).unwrap() == token, stays, "at {temperature}, a lead of {lead}");
         }
     }
 }

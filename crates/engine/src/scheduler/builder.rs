@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::{Capacity, Scheduler};
-use crate::driver::StepLimits;
+use crate::driver::{Caches, StepLimits};
 use crate::error::require;
 use crate::prefix::{Disk, PrefixCache, Warn};
 use crate::{Bytes, Error, Kind, Memory, Model, Outputs, Result, Task};
@@ -69,7 +69,7 @@ impl SchedulerBuilder {
     }
 
     /// The memory for all sequences and cached prefixes, which is taken only as it fills. By default 2 GiB, or one
-    /// full context if that is more, but at most half of [`Memory::available`].
+    /// full context if that is more, but at most half of [`Memory::available`]. A draft model's state comes out of it too.
     pub fn kv_memory(self, budget: Bytes) -> Self {
         Self { kv_memory: Some(budget), ..self }
     }
@@ -107,8 +107,19 @@ impl SchedulerBuilder {
         let pool = model.kv_pool();
         let (tokens, unit) = (model.settings.step_tokens, pool.unit_bytes().max(1) as u64);
         let bytes_for = |positions| Bytes((pool.pages_for(positions, tokens) as u64).saturating_mul(unit));
-        let by_default = || default_budget(model, bytes_for(model.context_length()), self.shares);
-        let budget = self.kv_memory.map_or_else(by_default, |budget| Bytes(budget.0 / self.shares));
+        // A draft model takes the part of the budget in which it can hold the same positions.
+        let (own, draft_pool) = (bytes_for(model.context_length()).0, model.draft().map(Model::kv_pool));
+        let drafts = draft_pool.as_ref().map_or(0, |pool| {
+            (pool.pages_for(model.context_length(), tokens) as u64).saturating_mul(pool.unit_bytes() as u64)
+        });
+        let by_default = || default_budget(model, Bytes(own.saturating_add(drafts)), self.shares);
+        let whole = self.kv_memory.map_or_else(by_default, |budget| Bytes(budget.0 / self.shares)).0;
+        let for_draft = (u128::from(whole) * u128::from(drafts) / (u128::from(own) + u128::from(drafts)).max(1)) as u64;
+        let draft = draft_pool.map(|pool| {
+            let pages = usize::try_from(for_draft / pool.unit_bytes().max(1) as u64).unwrap_or(usize::MAX);
+            PrefixCache::new(pool, pages, None)
+        });
+        let budget = Bytes(whole - for_draft);
         let pages = usize::try_from(budget.0 / unit).unwrap_or(usize::MAX);
         let context = longest(model.context_length(), |positions| bytes_for(positions) <= budget);
         if context == 0 {
@@ -120,10 +131,10 @@ impl SchedulerBuilder {
         if self.has_neighbours && has_prefixes {
             step.tokens = tokens.min(step.chunk.saturating_add(step.sequences));
         }
-        let prefixes = if has_prefixes { PrefixCache::new(pool, pages, disk) } else { PrefixCache::disabled(pool) };
+        let target = if has_prefixes { PrefixCache::new(pool, pages, disk) } else { PrefixCache::disabled(pool) };
         let capacity = Capacity { requests: self.parallel.saturating_add(self.queue), pages, context, step };
         let model = if Task::of(model.kind()) == Task::Generate { self.model } else { model.within_context(context) };
-        Scheduler::spawn(model, prefixes, capacity)
+        Scheduler::spawn(model, Caches { target, draft }, capacity)
     }
 }
 

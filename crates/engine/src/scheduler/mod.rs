@@ -23,10 +23,9 @@ pub use request::{Event, Group, Reply, Request, Ticket, Usage};
 pub use stats::Stats;
 use thread::Thread;
 
-use crate::driver::{Completion, Driver, Goal, History, Reuse, Scoring, StepLimits};
+use crate::driver::{Caches, Completion, Driver, Goal, History, Reuse, Scoring, StepLimits};
 use crate::error::require;
 use crate::model::Limits;
-use crate::prefix::PrefixCache;
 use crate::{Error, Generation, Model, Passage, Result, Task};
 
 /// What a scheduler may hold at once.
@@ -71,11 +70,11 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
-    fn spawn(model: Model, prefixes: PrefixCache, capacity: Capacity) -> Result<Self> {
-        let pool = prefixes.pool().clone();
+    fn spawn(model: Model, caches: Caches, capacity: Capacity) -> Result<Self> {
+        let pool = caches.target.pool().clone();
         let backend = if Task::of(model.kind()) == Task::Generate {
             let budget = capacity.pages.saturating_mul(pool.unit_bytes());
-            Backend::Generating(Thread::spawn(Driver::new(model.clone(), prefixes, budget, capacity.step)?)?)
+            Backend::Generating(Thread::spawn(Driver::new(model.clone(), caches, budget, capacity.step)?)?)
         } else {
             Backend::Encoding(Thread::spawn(Passages::new(&model)?)?)
         };

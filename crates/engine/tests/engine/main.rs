@@ -3,6 +3,7 @@
 mod constraints;
 mod crowds;
 mod disk;
+mod drafts;
 mod families;
 mod generating;
 mod neighbours;

@@ -12,8 +12,9 @@ use crate::tiny::{SMALL, Tiny};
 pub(crate) const STEP_TOKENS: usize = 48;
 
 /// One thread, since the tests run side by side.
-pub(crate) static MODEL: LazyLock<Model> =
-    LazyLock::new(|| builder(&Tiny::random(&SMALL, DType::Q8_0)).threads(1).step_tokens(STEP_TOKENS).load().unwrap());
+pub(crate) static MODEL: LazyLock<Model> = LazyLock::new(|| {
+    builder(&Tiny::random(&SMALL, DType::Q8_0)).threads(1).step_tokens(STEP_TOKENS).time_drafts(false).load().unwrap()
+});
 
 pub(crate) fn pages(count: usize) -> Bytes {
     Bytes((count * MODEL.kv_pool().page_bytes()) as u64)
@@ -25,7 +26,7 @@ pub(crate) fn text(which: u32, len: usize) -> Vec<u32> {
 }
 
 pub(crate) fn sampled(seed: u64, tokens: usize) -> Options {
-    Options::new().temperature(1.0).seed(seed).max_tokens(tokens).ignore_eos(true).logprobs(2)
+    Options::new().temperature(1.0).seed(seed).max_tokens(tokens).ignore_eos(true).logprobs(2).speculate(0)
 }
 
 /// Has only two tokens to choose from, so that it repeats itself and guesses both hit and miss.

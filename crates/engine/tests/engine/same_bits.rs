@@ -13,10 +13,12 @@ fn check(family: Family, dtype: DType) {
     let file = family.write(dtype);
     let builder = || Model::builder(&file.path).threads(1);
     settings_keep_the_bits(builder);
-    let model = builder().step_tokens(STEP_TOKENS).load().unwrap();
+    let model = builder().step_tokens(STEP_TOKENS).time_drafts(false).load().unwrap();
     neighbours_and_preemption_keep_the_bits(&model);
     speculation_keeps_the_bits(&model);
     caches_keep_the_bits(&model);
+    let drafted = builder().step_tokens(STEP_TOKENS).time_drafts(false).draft(&file.path).load().unwrap();
+    a_draft_model_keeps_the_bits(&drafted);
 }
 
 fn settings_keep_the_bits(builder: impl Fn() -> ModelBuilder) {
@@ -58,6 +60,19 @@ fn speculation_keeps_the_bits(model: &Model) {
     assert_eq!(guessed, alone(model, &prompt, &options));
     let stats = settled(&scheduler);
     assert!(0 < stats.accepted_tokens && stats.accepted_tokens < stats.drafted_tokens, "{stats:?}");
+}
+
+/// The model drafts for itself. With the same random numbers it is nearly always right, unless its state has gone astray.
+fn a_draft_model_keeps_the_bits(model: &Model) {
+    let scheduler = model.scheduler().start().unwrap();
+    let cases: Vec<_> = (0..3).map(|user| (text(user, 30 + 40 * user as usize), sampled(user.into(), 90))).collect();
+    let guessing = cases.iter().map(|(tokens, options)| request(tokens, &options.clone().speculate(7)));
+    let replies: Vec<_> = guessing.map(|request| scheduler.submit(request).unwrap()).collect();
+    for (reply, (tokens, options)) in replies.into_iter().zip(&cases) {
+        assert_eq!(answer(reply), alone(model, tokens, options));
+    }
+    let stats = settled(&scheduler);
+    assert!(stats.accepted_tokens > 90 && 10 * stats.accepted_tokens > 7 * stats.drafted_tokens, "{stats:?}");
 }
 
 fn caches_keep_the_bits(model: &Model) {

@@ -16,13 +16,13 @@ use corewise_server::{Server, ServerBuilder};
 use defaults::DefaultArgs;
 use log::RequestLog;
 
-use crate::args::{GenerationArgs, ModelArgs, TranslationArgs, positive, size};
+use crate::args::{ModelArgs, SpeculationArgs, TranslationArgs, positive, size};
 use crate::{input, terminal};
 
 const EXAMPLES: &str = "\
 Examples:
   corewise serve
-  corewise serve -m model.gguf --cache-dir kv-cache --speculate
+  corewise serve -m model.gguf --cache-dir kv-cache --draft small-model.gguf
   corewise serve -m model.gguf -m sentence-transformers/all-MiniLM-L6-v2 -m cross-encoder/ms-marco-MiniLM-L6-v2
   COREWISE_API_KEY=secret corewise serve --host 0.0.0.0 --port 8000
 
@@ -48,6 +48,8 @@ pub(crate) struct Args {
     scheduling: SchedulingArgs,
     #[command(flatten)]
     defaults: DefaultArgs,
+    #[command(flatten)]
+    speculation: SpeculationArgs,
     #[command(flatten)]
     translation: TranslationArgs,
 }
@@ -111,9 +113,6 @@ struct SchedulingArgs {
     /// Most disk space for --cache-dir
     #[arg(long, value_name = "SIZE", value_parser = size, default_value = "8G", requires = "cache_dir")]
     cache_size: Bytes,
-    /// Guess ahead where an answer repeats its prompt; the answer stays the same
-    #[arg(long)]
-    speculate: bool,
 }
 
 pub(crate) fn run(args: Args) -> Result<()> {
@@ -121,7 +120,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
     let names = models::names(&args.model, &args.alias)?;
     let template = args.chat_template.as_deref().map(input::read_file).transpose()?;
     let log = (!http.no_request_log).then(RequestLog::start).transpose()?;
-    let server = http.builder().speculate(GenerationArgs::draft_tokens(scheduling.speculate));
+    let server = http.builder().speculate(args.speculation.draft_tokens());
     let server =
         log.iter().map(RequestLog::sink).fold(server.defaults(args.defaults.defaults()), ServerBuilder::on_request);
     let server = args.translation.source_lang.iter().fold(server, ServerBuilder::source_lang);
@@ -141,7 +140,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
         terminal::warn("anyone who can reach this address can use the model; --api-key restricts that");
     }
 
-    let models = models::load(&args.model, template)?;
+    let models = models::load(&args.model, &args.speculation, template)?;
     args.translation.check_all(&models)?;
     let (mut served, mut ready) = (Vec::new(), Vec::new());
     for (index, name) in names.into_iter().enumerate() {

@@ -7,7 +7,7 @@ use clap::error::ErrorKind;
 use corewise_engine::{Kind, Model, ModelBuilder};
 use corewise_runtime::Weights;
 
-use crate::args::{ModelArgs, describe};
+use crate::args::{ModelArgs, SpeculationArgs, describe};
 use crate::terminal;
 
 /// The name of each model in the API.
@@ -35,14 +35,14 @@ fn default_name(model: &Path) -> String {
     }
 }
 
-/// The models, in the order in which they were given. `template` is for the decoders.
-pub(super) fn load(args: &ModelArgs, template: Option<String>) -> Result<Vec<Model>> {
+/// The models, in the order in which they were given. `template` is for the decoders, and a draft model for the first of them.
+pub(super) fn load(args: &ModelArgs, speculation: &SpeculationArgs, template: Option<String>) -> Result<Vec<Model>> {
     let with_template = |builder| template.iter().fold(builder, ModelBuilder::chat_template);
     if let [_] = args.source.names() {
-        return Ok(vec![args.load_with(with_template(args.builder()?))?]);
+        return Ok(vec![args.load_with(with_template(speculation.with_draft(args.builder()?)))?]);
     }
     // A bad name or file shows before any weights are read.
-    let mut waiting = Vec::new();
+    let (mut waiting, mut first_decoder) = (Vec::new(), None);
     for (index, name) in args.source.names().iter().enumerate() {
         let description = describe(&terminal::with_progress(name.into()).open()?, args.quant)?;
         let builder = match (description.kind(), args.context) {
@@ -52,7 +52,11 @@ pub(super) fn load(args: &ModelArgs, template: Option<String>) -> Result<Vec<Mod
             _ => args.builder_for(name)?,
         };
         waiting.push((Weights::size(description.weights()), index, builder));
+        first_decoder = first_decoder.or((description.kind() == Kind::Decoder).then_some(index));
     }
+    // With no decoder, the first model refuses it.
+    let (size, index, builder) = waiting.remove(first_decoder.unwrap_or(0));
+    waiting.push((size, index, speculation.with_draft(builder)));
     // If they do not all fit, it is the largest that streams.
     waiting.sort_by_key(|&(size, ..)| size);
     let mut loaded: Vec<(usize, Model)> = Vec::new();
