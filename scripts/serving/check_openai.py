@@ -119,7 +119,7 @@ def check_tools(client: Any) -> None:
 def main() -> None:
     if len(sys.argv) != 2 or sys.argv[1].startswith("-"):
         sys.exit(__doc__)
-    flags = ["-m", SMOLLM2, "--api-key", KEY, "--speculate"]
+    flags = ["-m", SMOLLM2, "--api-key", KEY]
     with serve(sys.argv[1], *flags) as server:
         for check in (check_answers, check_crowd, check_schema):
             check(connect(server.port))

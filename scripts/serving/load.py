@@ -171,7 +171,7 @@ def main() -> None:
         cli.error("--seconds must be 0, or from 3 to 3600")
     model = test_model("smollm2", "Q8_0")
     if args.seconds:
-        flags = ["-m", model, "-c", "2048", "--kv-memory=48M", "--cache-size=200M", "--speculate"]
+        flags = ["-m", model, "-c", "2048", "--kv-memory=48M", "--cache-size=200M"]
         # The clients need more descriptors than the server gets.
         resource.setrlimit(resource.RLIMIT_NOFILE, (2 * OPEN_FILES, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
         with (

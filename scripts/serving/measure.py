@@ -7,7 +7,6 @@ with llama-cpp-python, which makes any missing GGUF file first.
 
 import argparse
 import json
-import math
 import os
 import random
 import statistics
@@ -19,30 +18,9 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
 
-from replica import CHAT, COMPLETIONS, Endpoint, Json, cached_tokens, prose, serve, test_model
+from replica import COMPLETIONS, Endpoint, cached_tokens, prose, serve, test_model
 
 PROMPT_TOKENS, ANSWER_TOKENS, NEW_TOKENS = 8, 64, 16
-CHATS = [
-    "Why is the sky blue?",
-    "Give me some advice for a job interview.",
-    "Write a short story about a lighthouse keeper.",
-    "How do I make a good cup of tea?",
-]
-CODE = '''def read_settings(path):
-    """Load the settings file and fill in the defaults."""
-    with open(path, encoding="utf-8") as handle:
-        data = json.load(handle)
-    if "timeout" not in data:
-        data["timeout"] = 30
-    if "retries" not in data:
-        data["retries"] = 3
-    for name, value in os.environ.items():
-        if name.startswith("APP_"):
-            data[name[4:].lower()] = value
-    logger.info("loaded %d settings from %s", len(data), path)
-    return data
-'''
-REPEATS = [f"Repeat this code exactly, with no changes:\n\n```python\n{CODE}```"]
 
 
 def table(*rows: list[object]) -> None:
@@ -135,39 +113,6 @@ def evict_from_page_cache(folder: Path) -> None:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def speculation(binary: str, quick: bool) -> bool:
-    def timed(server: Endpoint, text: str, length: int) -> tuple[float, Json]:
-        request = {"messages": [{"role": "user", "content": text}], "max_tokens": length, "temperature": 0}
-        start = time.perf_counter()
-        answer = server.post(CHAT, request)
-        return time.perf_counter() - start, answer
-
-    model, rounds = test_model("smollm2", "Q8_0"), 3 if quick else 8
-    counters = ["accepted_tokens_total", "drafted_tokens_total"]
-    rows: list[list[object]] = []
-    gains = []
-    with serve(binary, "-m", model) as plain, serve(binary, "-m", model, "--speculate") as guessing:
-        for task, texts, length in (("repeating a function", REPEATS, 160), ("ordinary chat", CHATS, 96)):
-            before = [guessing.metric(name) for name in counters]
-            without = with_it = count = 0.0
-            for text in texts:
-                # Other work on the machine only ever adds time, so the best run counts. It finds its prompt cached.
-                best, answers = [math.inf, math.inf], {}
-                for turn in range(rounds):
-                    for side in (0, 1) if turn % 2 else (1, 0):
-                        elapsed, answers[side] = timed((plain, guessing)[side], text, length)
-                        best[side] = min(best[side], elapsed)
-                    assert answers[0]["choices"] == answers[1]["choices"]
-                without, with_it = without + best[0], with_it + best[1]
-                count += answers[0]["usage"]["completion_tokens"]
-            right, made = ((guessing.metric(name) - old) / rounds for name, old in zip(counters, before, strict=True))
-            gains.append(without / with_it)
-            speeds = [f"{count / without:.0f}", f"{count / with_it:.0f}", f"{gains[-1]:.2f}"]
-            rows.append([task, *speeds, f"{right:.0f} of {made:.0f}"])
-    table(["task", "tokens/s", "with `--speculate`", "ratio", "right guesses"], *rows)
-    return target(gains[0] >= 1.5 and gains[1] > 0.97, "1.5 times on repeating, and under 3% lost on chat")
-
-
 def kv_types(binary: str, quick: bool) -> bool:
     model = test_model("smollm2", "F16")
     with tempfile.TemporaryDirectory() as folder:
@@ -185,7 +130,7 @@ def kv_types(binary: str, quick: bool) -> bool:
 
 
 def main() -> None:
-    parts = {"users": users, "prefix": prefix, "speculation": speculation, "kv-types": kv_types}
+    parts = {"users": users, "prefix": prefix, "kv-types": kv_types}
     cli = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     cli.add_argument("binary", help="the corewise binary")
     cli.add_argument("--only", nargs="+", choices=parts, default=list(parts))
