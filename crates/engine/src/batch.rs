@@ -18,6 +18,9 @@ pub struct Batch {
     /// Each sequence's length when it was last truncated. Windowed or recurrent state may have had to go back further,
     /// to a snapshot. The tokens between still count as held, and the next step computes them again.
     held_lens: Vec<usize>,
+    /// How many of the first sequence's tokens a [`Stream`](crate::Stream) has yet to give out. They do not count as held, so
+    /// that what a dropped stream leaves does not depend on speculation.
+    pub(crate) untaken: usize,
 }
 
 impl Batch {
@@ -27,7 +30,7 @@ impl Batch {
         let uncached = |model: &Model| PrefixCache::disabled(model.kv_pool());
         let caches = Caches { target: uncached(model), draft: model.draft().map(uncached) };
         let driver = Driver::new(model.clone(), caches, usize::MAX, limits)?;
-        let mut batch = Self { driver, held_lens: Vec::new() };
+        let mut batch = Self { driver, held_lens: Vec::new(), untaken: 0 };
         batch.resize(sequences);
         Ok(batch)
     }
@@ -57,7 +60,7 @@ impl Batch {
     /// The tokens that a sequence holds.
     pub fn tokens(&self, sequence: usize) -> &[u32] {
         let History { tokens, cache, .. } = &self.driver.running[sequence].history;
-        &tokens[..cache.len().max(self.held_lens[sequence])]
+        &tokens[..cache.len().saturating_sub(self.untaken).max(self.held_lens[sequence])]
     }
 
     /// Makes a sequence forget all but its first `len` tokens, and its work.
@@ -69,6 +72,9 @@ impl Batch {
     /// Makes the end of a sequence a place that [`truncate`](Self::truncate) goes back to at no cost. Only models with
     /// windowed or recurrent layers need it, and a sequence keeps its last three.
     pub fn snapshot(&mut self, sequence: usize) {
+        if self.untaken > 0 {
+            self.rewind(sequence, usize::MAX);
+        }
         self.driver.running[sequence].history.snapshot();
     }
 
@@ -184,7 +190,9 @@ impl Batch {
     /// Leaves a sequence idle, with at most `len` tokens.
     fn rewind(&mut self, sequence: usize, len: usize) -> &mut Completion {
         self.held_lens[sequence] = len.min(self.tokens(sequence).len());
+        self.untaken = 0;
         let completion = &mut self.driver.running[sequence];
+        completion.forgive_draft();
         completion.history.truncate(self.held_lens[sequence]);
         (completion.active, completion.scoring, completion.reuse) = (false, None, Reuse::default());
         completion

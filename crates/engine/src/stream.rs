@@ -57,7 +57,9 @@ impl Iterator for Stream<'_> {
                 self.ready.push_back(Err(error));
             }
         }
-        self.ready.pop_front()
+        let next = self.ready.pop_front();
+        self.batch.untaken = self.ready.iter().flatten().count();
+        next
     }
 }
 

@@ -141,6 +141,11 @@ impl Completion {
         generation.draft_room().min(if self.history.pool().needs_snapshots() { MAX_DRAFTS } else { usize::MAX })
     }
 
+    /// Gives the draft model another try at its next answer.
+    pub(crate) fn forgive_draft(&mut self) {
+        self.draft.take_if(|draft| draft.has_failed);
+    }
+
     pub(super) fn add_draft(&mut self, draft: impl ExactSizeIterator<Item = u32>) {
         self.drafted = draft.len();
         self.feed.extend(draft);

@@ -95,7 +95,7 @@ impl Driver {
         let ran_encoder = self.sources.as_mut().is_some_and(|sources| sources.read(running, events, stats));
         if !ran_encoder {
             if let Some(room) = allot(&mut self.running, self.limits) {
-                self.speculation.draft(&mut self.running, room, self.limits.chunk);
+                self.speculation.draft(&mut self.running, room, self.limits.chunk.min(self.limits.tokens));
             }
             self.reserve();
             let before = self.stats.answer_tokens;

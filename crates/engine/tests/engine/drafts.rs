@@ -45,9 +45,10 @@ fn a_twin_is_right_whatever_the_sampling() {
 #[test]
 fn guesses_keep_to_a_schema() {
     let schema = serde_json::json!({"type": "array", "items": {"type": "integer"}, "minItems": 40});
-    let options = sampled(2, 120).ignore_eos(false).constraint(Constraint::json_schema(&MODEL, &schema).unwrap());
-    let (answer, drafted, accepted) = guessed(&PERFECT, &text(1, 20), &options);
-    assert_eq!(answer, alone(&MODEL, &text(1, 20), &options));
+    let options =
+        |model| sampled(2, 120).ignore_eos(false).constraint(Constraint::json_schema(model, &schema).unwrap());
+    let (answer, drafted, accepted) = guessed(&PERFECT, &text(1, 20), &options(&PERFECT));
+    assert_eq!(answer, alone(&MODEL, &text(1, 20), &options(&MODEL)));
     assert!(accepted > 70 && 10 * accepted > 9 * drafted, "{accepted} of {drafted}");
 }
 
@@ -107,6 +108,47 @@ fn a_recurrent_draft_recovers_from_its_misses() {
     let (answer, drafted, accepted) = guessed(&model, &text(1, 20), &options);
     assert_eq!(answer, alone(&model, &text(1, 20), &options));
     assert!(accepted > 350 && accepted < drafted, "{accepted} of {drafted}");
+}
+
+#[test]
+fn a_recurrent_draft_that_finds_no_memory_is_left_out() {
+    let file = Family::Qwen35.write(DType::Q8_0);
+    let model = Model::builder(&file.path).threads(1).time_drafts(false).draft(&file.path).load().unwrap();
+    let (pool, options) = (model.kv_pool(), sampled(1, 100));
+    let memory = 2 * pool.pages_for(128, ModelBuilder::STEP_TOKENS) * pool.unit_bytes();
+    let scheduler = model.scheduler().kv_memory(Bytes(memory as u64)).start().unwrap();
+    let guessed = answer(scheduler.submit(request(&text(1, 20), &options.clone().speculate(7))).unwrap());
+    assert_eq!(guessed, alone(&model, &text(1, 20), &options));
+    assert!((1..60).contains(&settled(&scheduler).drafted_tokens), "{scheduler:?}");
+}
+
+#[test]
+fn a_draft_that_was_switched_off_comes_back_when_it_is_of_use() {
+    let mut session = USELESS.session().unwrap();
+    let mut accepted = |options: Options| {
+        let mut stream = session.generate(&Prompt::from_tokens(text(1, 20)), &options.speculate(7)).unwrap();
+        stream.text().unwrap();
+        stream.generation().accepted_tokens()
+    };
+    assert!(accepted(sampled(1, 100)) < 10);
+    // At this temperature the random numbers alone decide, and both models have the same ones.
+    assert!(accepted(sampled(1, 500).temperature(1e4)) > 200);
+}
+
+#[test]
+fn a_dropped_stream_leaves_what_plain_steps_would() {
+    let file = Family::Qwen35.write(DType::Q8_0);
+    let recurrent = Model::builder(&file.path).threads(1).time_drafts(false).draft(&file.path).load().unwrap();
+    for (model, taken) in [&*PERFECT, &recurrent].into_iter().flat_map(|model| (1..12).map(move |taken| (model, taken)))
+    {
+        let [plain, guessed] = [0, 7].map(|drafts| {
+            let (mut session, options) = (model.session().unwrap(), sampled(1, 100).speculate(drafts));
+            let stream = session.generate(&Prompt::from_tokens(text(1, 9)), &options).unwrap();
+            assert_eq!(stream.take(taken).count(), taken);
+            (session.tokens().to_vec(), session.feed(&[9]).unwrap().to_vec())
+        });
+        assert_eq!(guessed, plain, "after {taken}");
+    }
 }
 
 #[test]

@@ -18,30 +18,55 @@ const PRIOR_ROW: f32 = 0.15;
 const LEAST_ROW: f32 = 0.02;
 /// A step that took this many times as long as expected, or as short, counts as no more. Another program may have run.
 const MOST_SURPRISE: f32 = 1.5;
-/// How fast a cost returns to its prior, so that a size which once measured badly is tried again.
-const FORGETTING: f32 = 0.002;
+/// A cost that has not been measured for so many steps returns to its prior at this rate, so that it is tried again.
+const STALE_AFTER: u32 = 64;
+const FORGETTING: f32 = 0.005;
 /// What is left of a step's weight in the pace after the next one.
 const PACE_DECAY: f32 = 0.97;
 /// With at least this many rows, the draft model's time is mostly theirs.
 pub(super) const MANY_ROWS: usize = 16;
 
+#[derive(Clone, Copy)]
+struct Cost {
+    value: f32,
+    prior: f32,
+    /// How often it has been measured, and how many steps ago that last was.
+    measured: u32,
+    age: u32,
+}
+
+impl Cost {
+    fn new(prior: f32) -> Self {
+        Self { value: prior, prior, measured: 0, age: 0 }
+    }
+
+    /// The first surprises count most, and none for less than `least_weight`.
+    fn learn(&mut self, surprise: f32, least_weight: f32) {
+        self.value *= surprise.powf((1.5 + self.measured as f32).recip().max(least_weight));
+        (self.measured, self.age) = (self.measured.saturating_add(1), 0);
+    }
+
+    fn grow_older(&mut self) {
+        self.age = self.age.saturating_add(1);
+        if self.age > STALE_AFTER {
+            self.value += FORGETTING * (self.prior - self.value);
+        }
+    }
+}
+
 pub(super) struct Costs {
     learns: bool,
     /// In seconds, once a step has run.
     unit: Option<f32>,
-    /// For each number of rows from 1 on, its cost and how often it has been measured.
-    steps: [(f32, f32); MOST_ROWS],
+    /// For each number of rows from 1 on.
+    steps: [Cost; MOST_ROWS],
     last_rows: usize,
     /// A step of the draft model, and each of its further rows.
-    draft_step: f32,
-    draft_row: f32,
+    draft_step: Cost,
+    draft_row: Cost,
     /// What recent steps have cost, and what their tokens would have cost without speculation.
     spent: f32,
     plain: f32,
-}
-
-fn prior(rows: usize) -> f32 {
-    1.0 + PRIOR_ROW * (rows - 1) as f32
 }
 
 impl Costs {
@@ -53,15 +78,15 @@ impl Costs {
 
     /// `draft_share` is the draft model's size over its target's.
     fn new(learns: bool, draft_share: f32) -> Self {
-        let steps = std::array::from_fn(|index| (prior(index + 1), 0.0));
-        let (draft_step, draft_row) = (draft_share, draft_share * PRIOR_ROW);
+        let steps = std::array::from_fn(|index| Cost::new(1.0 + PRIOR_ROW * index as f32));
+        let (draft_step, draft_row) = (Cost::new(draft_share), Cost::new(draft_share * PRIOR_ROW));
         Self { learns, unit: None, steps, last_rows: 0, draft_step, draft_row, spent: 8.0, plain: 8.0 }
     }
 
     /// A step of `rows` never costs less than a smaller one.
     fn step(&self, rows: usize) -> f32 {
         let sizes = self.steps.iter().zip(1..=rows);
-        sizes.map(|(&(cost, _), fewer)| cost + LEAST_ROW * (rows - fewer) as f32).fold(0.0, f32::max)
+        sizes.map(|(cost, fewer)| cost.value + LEAST_ROW * (rows - fewer) as f32).fold(0.0, f32::max)
     }
 
     /// What one more row costs beside `rows` others, at the best rate that the next few sizes offer.
@@ -77,7 +102,7 @@ impl Costs {
 
     /// A step of the draft model.
     pub(super) fn draft(&self, rows: usize) -> f32 {
-        self.draft_step + self.draft_row * rows.saturating_sub(1) as f32
+        self.draft_step.value + self.draft_row.value * rows.saturating_sub(1) as f32
     }
 
     /// How many guesses with these odds, likeliest first, save the most.
@@ -99,33 +124,31 @@ impl Costs {
 
     /// A surprise in a step of the same size as the last is put down to drift, and any other mostly to its size.
     pub(super) fn observe_step(&mut self, rows: usize, time: Duration) {
-        let surprise = self.surprise(self.steps[rows - 1].0, time).unwrap_or(1.0);
-        let (cost, seen) = &mut self.steps[rows - 1];
-        let unit = self.unit.get_or_insert(time.as_secs_f32().max(1e-9) / *cost);
+        let surprise = self.surprise(self.steps[rows - 1].value, time).unwrap_or(1.0);
+        let cost = &mut self.steps[rows - 1];
+        let unit = self.unit.get_or_insert(time.as_secs_f32().max(1e-9) / cost.value);
         if std::mem::replace(&mut self.last_rows, rows) == rows {
             *unit *= surprise.powf(0.3);
+            cost.age = 0;
         } else {
-            *cost *= surprise.powf((1.5 + *seen).recip().max(0.08));
             *unit *= surprise.powf(0.1);
-            *seen += 1.0;
+            cost.learn(surprise, 0.08);
         }
-        (1..).zip(&mut self.steps).for_each(|(rows, (cost, _))| *cost += FORGETTING * (prior(rows) - *cost));
+        self.steps.iter_mut().chain([&mut self.draft_step, &mut self.draft_row]).for_each(Cost::grow_older);
     }
 
     pub(super) fn observe_draft(&mut self, rows: usize, time: Duration) {
-        let Some(surprise) = self.surprise(self.draft(rows), time) else { return };
-        if rows >= MANY_ROWS {
-            self.draft_row *= surprise.sqrt();
-        } else {
-            self.draft_step *= surprise.powf(0.25);
+        match self.surprise(self.draft(rows), time) {
+            Some(surprise) if rows >= MANY_ROWS => self.draft_row.learn(surprise, 0.3),
+            Some(surprise) => self.draft_step.learn(surprise, 0.1),
+            None => {}
         }
     }
 
-    /// Takes a step that gained so many tokens. Returns what it cost, and what they would have cost in plain steps.
-    pub(super) fn observe_gain(&mut self, users: usize, rows: usize, drafting: f32, gained: usize) -> (f32, f32) {
-        let (spent, plain) = (drafting + self.step(rows), gained as f32 * self.step(users) / users as f32);
-        (self.spent, self.plain) = (PACE_DECAY * self.spent + spent, PACE_DECAY * self.plain + plain);
-        (spent, plain)
+    /// Takes a step that has gained so many tokens, after drafts that have cost `drafting`.
+    pub(super) fn observe_gain(&mut self, users: usize, rows: usize, drafting: f32, gained: usize) {
+        self.spent = PACE_DECAY * self.spent + drafting + self.step(rows);
+        self.plain = PACE_DECAY * self.plain + gained as f32 * self.step(users) / users as f32;
     }
 }
 
@@ -154,6 +177,16 @@ mod tests {
                 assert!((0.85..1.15).contains(&ratio), "{rows} rows of {row}: {ratio}");
             }
         }
+    }
+
+    #[test]
+    fn a_draft_that_once_measured_badly_is_forgiven() {
+        let (mut costs, step) = (Costs::new(true, 0.1), Duration::from_millis(30));
+        costs.observe_step(1, step);
+        (0..100).for_each(|_| costs.observe_draft(1, step));
+        assert!(costs.draft(1) > 0.9);
+        (0..600).for_each(|_| costs.observe_step(1, step));
+        assert!(costs.draft(1) < 0.2);
     }
 
     #[test]

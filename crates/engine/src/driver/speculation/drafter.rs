@@ -2,6 +2,8 @@
 //!
 //! It reads a sequence only when it is about to guess, so a model that is of no use, or has no rows to fill, costs nothing.
 
+use std::ops::RangeInclusive;
+
 use corewise_runtime::Runtime;
 
 use super::acceptance::{Acceptance, Class};
@@ -16,11 +18,9 @@ use crate::{Model, Result};
 const TRUSTED: f32 = 0.8;
 /// An answer is taken to go on for as long again, and for at least this many tokens. Catching up has to pay within that.
 const HORIZON: usize = 160;
-/// A model that has guessed badly may be tried again for this share of the steps' cost, and of what it has saved.
-const TRIAL_SHARE: f32 = 0.01;
-const SAVINGS_SHARE: f32 = 0.1;
-/// The most that it can put by for that, in steps.
-const MOST_CREDIT: f32 = 64.0;
+/// A model that has guessed badly rests for so many steps before it is tried again, and four times as long after each
+/// trial that fails. It has to read all that it has missed, so trials must be rare.
+const RESTS: RangeInclusive<usize> = 32..=8192;
 
 pub(super) struct Drafter {
     pub(super) model: Model,
@@ -28,7 +28,9 @@ pub(super) struct Drafter {
     pub(super) prefixes: PrefixCache,
     /// The latest of any sequence, with which a new one starts.
     acceptance: Acceptance,
-    credit: f32,
+    /// The steps that it has sat out for its bad guesses, and after how many it gets a trial.
+    rested: usize,
+    rest: usize,
 }
 
 /// What the draft model holds of one sequence.
@@ -39,18 +41,13 @@ pub(in crate::driver) struct DraftState {
     /// Those of the guesses that the model made itself.
     pub(super) classes: Vec<Class>,
     /// Whether the model has failed on it, or found no memory.
-    pub(super) has_failed: bool,
+    pub(in crate::driver) has_failed: bool,
 }
 
 impl Drafter {
     pub(super) fn new(model: &Model, prefixes: PrefixCache) -> Result<Self> {
-        Ok(Self {
-            runtime: model.runtime()?,
-            model: model.clone(),
-            prefixes,
-            acceptance: Default::default(),
-            credit: 0.0,
-        })
+        let (runtime, acceptance, rest) = (model.runtime()?, Acceptance::default(), *RESTS.start());
+        Ok(Self { model: model.clone(), runtime, prefixes, acceptance, rested: 0, rest })
     }
 
     /// Adds the model's guesses to those of `proposals` that gain by it, and returns what that has cost.
@@ -64,7 +61,7 @@ impl Drafter {
     ) -> f32 {
         let (token, mut runs) = (costs.token(users), Vec::new());
         let share = costs.draft(proposals.len()) / proposals.len() as f32;
-        let mut credit = self.credit;
+        let mut is_resting = false;
         for Proposal { completion, room, guesses } in proposals {
             self.follow(completion);
             let Completion { goal: Goal::Sample(generation), draft: Some(state), .. } = &mut **completion else {
@@ -81,24 +78,20 @@ impl Drafter {
             let horizon = generation.answer().len().max(HORIZON).min(generation.tokens_left()) as f32;
             let pays =
                 |acceptance: Acceptance| (acceptance.expected_saving(odds * token, row) - share) * horizon > reading;
-            let is_trial = !pays(state.acceptance);
-            if is_trial && !(pays(Acceptance::default()) && credit >= costs.draft(lag)) {
-                continue;
-            }
-            if is_trial {
-                credit -= costs.draft(lag);
-                self.credit -= costs.draft(lag.min(chunk));
+            if !pays(state.acceptance) {
+                let is_hopeful = pays(Acceptance::default());
+                is_resting |= is_hopeful;
+                if !is_hopeful || self.rested < self.rest {
+                    continue;
+                }
+                if lag <= chunk {
+                    (self.rested, self.rest) = (0, (4 * self.rest).min(*RESTS.end()));
+                }
             }
             runs.extend(Run::new(state, generation, guesses, trusted, room));
         }
+        self.rested += usize::from(is_resting);
         run_rounds(self, runs, costs, users, room, chunk)
-    }
-
-    /// Takes a step that has cost `spent`, where plain steps would have cost `plain`.
-    pub(super) fn earn(&mut self, spent: f32, plain: f32) {
-        let earned = TRIAL_SHARE * spent + SAVINGS_SHARE * (plain - spent).max(0.0);
-        self.credit = (self.credit + earned).min(MOST_CREDIT);
-        self.acceptance.age();
     }
 
     /// Learns from the last guesses, and gives the model's history the sequence's own tokens in their place.
@@ -118,6 +111,11 @@ impl Drafter {
         for (position, class) in (first_guess..tokens.len().min(common + 1)).zip(state.classes.drain(..)) {
             state.acceptance.observe(class, position < common);
             self.acceptance = state.acceptance;
+            if position < common {
+                // A trial goes on for as long as it hits.
+                self.rest = (self.rest / 2).max(*RESTS.start());
+                self.rested = self.rest;
+            }
         }
         // Logits are not kept, so the last token is always pending.
         state.history.truncate(common.min(tokens.len() - 1));
@@ -139,9 +137,9 @@ impl DraftState {
         self.history.tokens.iter().zip(tokens).take_while(|(own, other)| own == other).count()
     }
 
-    /// Gives up on the sequence, and frees its memory.
+    /// Gives up on the answer, and frees its memory.
     pub(super) fn fail(&mut self) {
-        self.history.cache.truncate(0);
+        self.history.roll_back(0);
         self.has_failed = true;
     }
 }

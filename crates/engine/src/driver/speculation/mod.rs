@@ -62,8 +62,7 @@ impl Speculation {
     pub(super) fn observe(&mut self, ran: Option<(usize, Duration)>, gained: usize) {
         if let (Some((users, drafting)), Some((rows, time))) = (self.step.take(), ran) {
             self.costs.observe_step(rows, time);
-            let (spent, plain) = self.costs.observe_gain(users, rows, drafting, gained);
-            self.drafter.iter_mut().for_each(|drafter| drafter.earn(spent, plain));
+            self.costs.observe_gain(users, rows, drafting, gained);
         }
     }
 

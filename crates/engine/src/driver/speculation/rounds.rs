@@ -43,7 +43,10 @@ impl<'a> Run<'a> {
 
     /// Takes the logits after its history, and tells whether it can go on.
     fn guess(&mut self, logits: &[f32]) -> bool {
-        let Some((token, lead)) = self.guesser.guess(logits) else { return false };
+        let Some((token, lead)) = self.guesser.guess(logits) else {
+            self.state.fail();
+            return false;
+        };
         let class = Class::of(lead);
         let odds = self.state.acceptance.odds(class);
         self.state.history.tokens.push(token);
