@@ -1,6 +1,7 @@
 //! Each kernel on each ISA against its scalar reference, on arbitrary bytes, shapes and extremes.
 
 mod recurrences;
+mod sparse;
 
 use corewise_kernels::{
     Activation, AttentionSpec, DType, Elementwise, Isa, KvHalf, KvHead, KvSlots, KvType, Mask, NormKind,
@@ -15,9 +16,15 @@ pub fn kernels(bytes: &[u8]) -> bool {
     let mut input = Input::new(bytes);
     match input.below(DType::ALL.len() + 9).checked_sub(9) {
         Some(index) => multiply(DType::ALL[index], &mut input),
-        None => {
-            input.pick(&[attend, attend, map_rows, encode, recurrences::convolution, recurrences::delta])(&mut input)
-        }
+        None => input.pick(&[
+            attend,
+            attend,
+            map_rows,
+            encode,
+            recurrences::convolution,
+            recurrences::delta,
+            sparse::multiply,
+        ])(&mut input),
     }
     true
 }

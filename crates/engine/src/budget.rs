@@ -1,7 +1,6 @@
 //! How much memory the weights get. Those of a model that does not fit are streamed from its files.
 
-use corewise_graph::{Graph, Options, Target, compile};
-use corewise_model::Model as Description;
+use corewise_graph::{Graph, Options, Target, WeightInfo, compile};
 use corewise_runtime::{KvPool, Residency, WeightSource, Weights};
 
 use crate::memory::spare_bytes;
@@ -32,11 +31,13 @@ impl Budget {
     /// What can be streamed and the memory for the weights, or `None` if they are to be loaded whole.
     pub(crate) fn plan(
         self,
-        description: &Description,
+        weights: &[WeightInfo],
+        graphs: &[&Graph],
+        vocab_size: usize,
         source: &impl WeightSource,
         settings: StepSettings,
     ) -> Result<Option<(Residency, usize)>> {
-        let total = Weights::size(description.weights()) as u64;
+        let total = Weights::size(weights) as u64;
         let room = self.available.map_or(total, |available| default_limit(total, available.bytes().0));
         let allowed = self.limit.map(|limit| Bytes(limit.0.saturating_sub(self.taken)));
         let limit = allowed.map_or(room, |limit| limit.0.min(room));
@@ -44,8 +45,7 @@ impl Budget {
             return Ok(None);
         }
 
-        let graphs: Vec<&Graph> = description.encoder_graph().into_iter().chain([description.graph()]).collect();
-        let residency = Residency::new(description.weights(), &graphs, source);
+        let residency = Residency::new(weights, graphs, source);
         let (needed, obstacle) = (Bytes(residency.minimum() as u64), residency.obstacle().map(ToString::to_string));
         match (allowed, self.available) {
             (Some(budget), _) if budget < needed => {
@@ -59,7 +59,7 @@ impl Budget {
         }
         // The rest of the process comes out of the budget too, unless that would starve the cache.
         let spare = limit.saturating_sub(needed.0);
-        let others = PROGRAM_BYTES + TOKEN_BYTES * description.vocab_size() as u64 + full_step(&graphs, settings);
+        let others = PROGRAM_BYTES + TOKEN_BYTES * vocab_size as u64 + full_step(graphs, settings);
         Ok(Some((residency, (needed.0 + spare - others.min(spare / 2)) as usize)))
     }
 }

@@ -1,12 +1,13 @@
 //! From a source to a [`Model`]. Whatever can be refused from the headers is refused before a weight is read.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::{panic, thread};
 
 use corewise_exec::{Executor, ExecutorBuilder, Policy};
-use corewise_graph::DType;
+use corewise_graph::{DType, Graph, WeightInfo};
 use corewise_model::{LoadOptions, Model as Description};
-use corewise_runtime::{Plans, Weights};
+use corewise_runtime::{Plans, Residency, Weights};
 use corewise_weights::Checkpoint;
 
 use crate::budget::Budget;
@@ -226,16 +227,21 @@ impl ModelBuilder {
         let available = self.memory_check.then(Memory::available).flatten();
         let available = available.map(|memory| memory.less(neighbours.promised()));
         let budget = Budget { limit: self.memory, taken: neighbours.bytes(), available };
-        let source = Mapped(&description, checkpoint);
-        let streaming = budget.plan(&description, &source, settings)?;
-        let bytes = streaming.as_ref().map_or_else(|| Weights::size(description.weights()), |&(_, bytes)| bytes);
+        let source = Mapped::new(&description, checkpoint);
+        let held = held_weights(&description, &graph);
+        let graphs: Vec<&Graph> = source_graph.iter().chain([&graph]).map(Arc::as_ref).collect();
+        let streaming = budget.plan(&held, &graphs, limits.vocab_size, &source, settings)?;
+        check_pruning(&settings.approximations, description.kind(), streaming.is_some())?;
+        let bytes = streaming.as_ref().map_or_else(|| Weights::size(&held), |&(_, bytes)| bytes);
 
         let executor = executor.map_or_else(|| self.executor.clone().build().map(Arc::new), Ok)?;
         let (tokenizer, weights) = side_by_side(
             || Tokenizer::from_checkpoint(checkpoint),
             || match streaming {
-                None => Weights::load(description.weights(), &source, &executor),
+                None => Weights::load(&held, &source, &executor),
                 Some((residency, bytes)) => {
+                    let residency =
+                        settings.approximations.cache_aware.into_iter().fold(residency, Residency::cache_aware);
                     Weights::load_within(residency, bytes, &source, &executor).inspect(|_| checkpoint.evict())
                 }
             },
@@ -289,6 +295,30 @@ impl ModelBuilder {
         check_vocabulary(&Tokenizer::from_checkpoint(target)?, &vocabulary)?;
         builder.load().map_err(blame)
     }
+}
+
+/// The model's weights, those of `graph` being held as it declares them, which an approximation may have changed.
+fn held_weights(description: &Description, graph: &Graph) -> Vec<WeightInfo> {
+    let declared: HashMap<_, _> = graph.weights().iter().map(|info| (&info.name, info)).collect();
+    description.weights().iter().map(|info| declared.get(&info.name).copied().unwrap_or(info).clone()).collect()
+}
+
+/// What the graph alone cannot tell.
+fn check_pruning(approximations: &Approximations, kind: Kind, is_streamed: bool) -> Result<()> {
+    let (sparsity, decodes) = (approximations.sparsity.unwrap_or(0.0), Task::of(kind) == Task::Generate);
+    require(
+        decodes || sparsity == 0.0,
+        "sparsity",
+        sparsity,
+        "0 for an encoder, which does not decode and so would not gain",
+    )?;
+    let Some(strength) = approximations.cache_aware else { return Ok(()) };
+    require(
+        is_streamed,
+        "cache_aware",
+        strength,
+        "unset for a model that fits in memory, where every weight is at hand",
+    )
 }
 
 /// Runs `aside` on a thread of its own while `main` runs, or after it if the system refuses a thread.

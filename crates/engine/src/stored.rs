@@ -1,18 +1,20 @@
 //! A checkpoint as the runtime's source of weights: mapped while they load, and read from the open files afterwards.
 
 use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
 
 use corewise_graph::{Layout, WeightInfo};
 use corewise_model::Model as Description;
 use corewise_runtime::{MatrixReader, READ_SLACK, TableReader, WeightSource};
-use corewise_weights::{Checkpoint, TensorReader, UncachedReader};
+use corewise_weights::{Checkpoint, ScratchFile, ScratchReader, TensorReader, UncachedReader};
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 const _: () = assert!(UncachedReader::SLACK <= READ_SLACK);
 
 /// Lends out a checkpoint piece by piece, so that the file and its repacked copy are never both resident.
-pub(crate) struct Mapped<'a>(pub(crate) &'a Description, pub(crate) &'a Checkpoint);
+pub(crate) struct Mapped<'a>(&'a Description, &'a Checkpoint, Mutex<Option<ScratchFile>>);
 
 impl WeightSource for Mapped<'_> {
     fn read(&self, weight: &WeightInfo, bytes: Range<usize>, consume: &mut dyn FnMut(&[u8])) -> Result<(), Failure> {
@@ -28,9 +30,29 @@ impl WeightSource for Mapped<'_> {
         let runs = self.runs(matrix, 1).or_else(|| self.runs(matrix, experts));
         Ok(Box::new(runs.ok_or("it is converted as it loads; use a GGUF file that already has the type")?))
     }
+
+    fn spill(&self, columns: &[u8]) -> Result<Box<dyn MatrixReader>, Failure> {
+        let mut file = self.2.lock().unwrap_or_else(PoisonError::into_inner);
+        let reader = match &mut *file {
+            Some(file) => file.append(columns),
+            None => ScratchFile::create(&scratch_folder()).and_then(|new| file.insert(new).append(columns)),
+        };
+        let explain =
+            |why| format!("its columns cannot go to a temporary file ({why}); set TMPDIR to a disk with room");
+        Ok(Box::new(Spilled(reader.map_err(explain)?)))
+    }
 }
 
-impl Mapped<'_> {
+/// Where columns are spilled. `/tmp` is often memory, and `/var/tmp` is not.
+fn scratch_folder() -> PathBuf {
+    if cfg!(unix) && std::env::var_os("TMPDIR").is_none() { "/var/tmp".into() } else { std::env::temp_dir() }
+}
+
+impl<'a> Mapped<'a> {
+    pub(crate) fn new(description: &'a Description, checkpoint: &'a Checkpoint) -> Self {
+        Self(description, checkpoint, Mutex::default())
+    }
+
     /// The matrix as `count` equal runs of stored bytes, if it is that.
     fn runs(&self, matrix: &WeightInfo, count: usize) -> Option<Runs> {
         let run_bytes = matrix.bytes() / count;
@@ -63,5 +85,14 @@ impl MatrixReader for Runs {
         let (tensor, offset) = &self.runs[bytes.start / self.run_bytes];
         let start = offset + bytes.start % self.run_bytes;
         Ok(tensor.read(start..start + bytes.len(), buffer)?)
+    }
+}
+
+/// The columns of a matrix, in a temporary file.
+struct Spilled(ScratchReader);
+
+impl MatrixReader for Spilled {
+    fn read<'a>(&self, bytes: Range<usize>, buffer: &'a mut [u8]) -> Result<&'a [u8], Failure> {
+        Ok(self.0.read(bytes, buffer)?)
     }
 }

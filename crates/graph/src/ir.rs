@@ -7,7 +7,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use corewise_kernels::{ActivationType, DType};
+use corewise_kernels::{ActivationType, ColumnLayout, DType};
 
 use crate::Op;
 
@@ -38,6 +38,8 @@ impl Weight {
 pub enum Layout {
     /// A matrix, repacked for the matmul kernels.
     Packed,
+    /// A matrix that is held by input column, so that a matmul can skip the inputs that are zero.
+    Columns,
     /// So many matrices, one after another and repacked likewise. Its rows are those of them all.
     Experts(usize),
     /// A vector, as `f32`.
@@ -68,6 +70,11 @@ impl WeightInfo {
     /// Its size as stored.
     pub fn bytes(&self) -> usize {
         self.rows.unwrap_or(1) * self.row_bytes()
+    }
+
+    /// Where its weights lie, if it is held [by column](Layout::Columns).
+    pub fn column_layout(&self) -> Option<ColumnLayout> {
+        ColumnLayout::new(self.dtype, self.rows.filter(|_| self.layout == Layout::Columns)?, self.cols)
     }
 
     /// The size of one row as stored.

@@ -21,5 +21,5 @@ pub use corewise_kernels::{Activation, DType, Mask, RelativeBias, RopePairs, Row
 pub use custom::{CustomNode, CustomOp, Footprint, Operands, Reads, TileOp};
 pub use error::Error;
 pub use ir::{Graph, Input, KvLayer, Layout, Node, Pairs, RecurrentLayer, RowSet, Value, Weight, WeightInfo};
-pub use op::{AttentionOp, HeadOrder, KvSource, Lookup, Op, Scoring};
+pub use op::{AttentionOp, HeadOrder, KvSource, Lookup, Op, Scoring, SparseMatmul};
 pub use plan::{Access, Buffer, Instruction, Location, Operand, Pass, Plan, Stage, TaskNode, Tile, Work};

@@ -5,9 +5,11 @@
 
 use std::sync::Arc;
 
-use corewise_kernels::{Activation, ActivationType, AttentionSpec, KvHalf, NormKind, RopePairs};
+use corewise_kernels::{
+    Activation, ActivationType, AttentionSpec, ColumnLayout, KvHalf, NormKind, RopePairs, SPARSE_TOKENS,
+};
 
-use crate::{CustomNode, Weight};
+use crate::{CustomNode, Weight, WeightInfo};
 
 /// Which of a sequence's caches attention reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,6 +80,37 @@ pub struct AttentionOp {
     pub sinks: Option<Weight>,
 }
 
+/// The parameters of a matmul whose matrix is held [by column](crate::Layout::Columns).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SparseMatmul {
+    /// The matrix.
+    pub weight: Weight,
+    /// The most inputs of a row that are not zero. It decides no result.
+    pub keep: usize,
+    /// If more than 1, a row of the result holds side by side the products with so many parts of the inputs (split-K).
+    pub parts: usize,
+    /// The multiples on which tiles end.
+    pub(crate) granule: usize,
+}
+
+impl SparseMatmul {
+    pub(crate) fn new(weight: Weight, keep: usize) -> Self {
+        // A cache line of a column holds the nibbles of so many rows.
+        Self { weight, keep, parts: 1, granule: 2 * ColumnLayout::GRANULE }
+    }
+
+    /// For a tile of `rows` by `cols`, given its matrix: the bytes that it reads, if tokens keep inputs at random, and its
+    /// multiply-adds.
+    pub fn work(&self, matrix: &WeightInfo, rows: usize, cols: usize) -> (u64, u64) {
+        let layout = matrix.column_layout().expect("the builder checked");
+        let kept = if rows <= SPARSE_TOKENS { self.keep as f64 / matrix.cols as f64 } else { 1.0 };
+        let columns = (1.0 - (1.0 - kept).powf(rows as f64)) * (matrix.cols * layout.column_bytes()) as f64;
+        let bytes = (layout.scale_bytes() as f64 + columns) * cols as f64 / (layout.rows() * self.parts) as f64;
+        (bytes as u64, (kept * rows as f64 * (cols * matrix.cols / self.parts) as f64) as u64)
+    }
+}
+
 /// What a node computes.
 #[derive(Clone, Debug)]
 pub enum Op {
@@ -99,6 +132,12 @@ pub enum Op {
     },
     /// The input times the transpose of a matrix.
     Matmul(Weight),
+    /// Keeps so many of the largest magnitudes in each row, and zeroes the rest.
+    Prune(usize),
+    /// A matmul that skips the inputs that are zero.
+    SparseMatmul(SparseMatmul),
+    /// Adds up so many [parts](SparseMatmul::parts) of a product. Only the compiler emits it.
+    SumParts(usize),
     /// Adds a vector, repeated across the width if it is shorter.
     AddBias(Weight),
     /// Multiplies by a vector, repeated likewise.
@@ -189,6 +228,7 @@ impl Op {
         match self {
             Op::Embed(weight, _)
             | Op::Matmul(weight)
+            | Op::SparseMatmul(SparseMatmul { weight, .. })
             | Op::AddBias(weight)
             | Op::MulVector(weight)
             | Op::ExpertMatmul(weight)
@@ -202,6 +242,8 @@ impl Op {
             Op::Route(Scoring::Softmax | Scoring::TopSoftmax)
             | Op::SortPairs(_)
             | Op::Combine
+            | Op::Prune(_)
+            | Op::SumParts(_)
             | Op::ScaleRows
             | Op::Add
             | Op::Mul
@@ -227,6 +269,9 @@ impl Op {
             Op::Input(_) => "input",
             Op::Norm { .. } => "norm",
             Op::Matmul(_) => "matmul",
+            Op::Prune(_) => "prune",
+            Op::SparseMatmul(_) => "sparse",
+            Op::SumParts(_) => "sum",
             Op::AddBias(_) | Op::ExpertBias(_) => "bias",
             Op::Add => "add",
             Op::Mul | Op::MulVector(_) => "mul",

@@ -25,9 +25,11 @@ mod models;
 mod norm;
 mod pack;
 pub mod probe;
+mod prune;
 mod quantize;
 mod rope;
 mod simd;
+mod sparse;
 mod units;
 mod view;
 
@@ -44,8 +46,10 @@ pub use isa::Isa;
 pub use matmul::matmul;
 pub use norm::{NormKind, norm, norm_without_gain};
 pub use pack::{PANEL_ROWS, Packed};
+pub use prune::prune;
 pub use quantize::{ActivationType, quantize};
 pub use rope::{RopePairs, partial_rope, rope, rope_angles};
+pub use sparse::{ColumnLayout, Columns, INPUT_SPLITS, SPARSE_TOKENS, ScatteredColumns, sparse_matmul, sum_parts};
 pub use view::{Rows, RowsMut, prefetch};
 
 /// Changes whenever the bits of a result or the layout of a KV page do. Stored results are valid only for their version.

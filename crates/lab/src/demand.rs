@@ -93,8 +93,15 @@ impl<'a> Meter<'a> {
             float_multiplies: attending.multiplies,
         };
         let mut demand = own + recurring;
-        for matrix in self.matrices(tile) {
-            let multiplies = (self.rows(tile).len() * tile.cols.len()) as u64 * matrix.cols as u64;
+        let (rows, cols) = (self.rows(tile).len(), tile.cols.len());
+        let dense = self.matrices(tile).map(|matrix| (matrix, (0, (rows * cols) as u64 * matrix.cols as u64)));
+        let sparse = self.ops(tile).filter_map(|op| {
+            let Op::SparseMatmul(op) = op else { return None };
+            let matrix = self.plan.graph().weight(op.weight);
+            Some((matrix, op.work(matrix, rows, cols)))
+        });
+        for (matrix, (further_bytes, multiplies)) in dense.chain(sparse) {
+            demand.bytes += self.first_reads(tile) * further_bytes;
             match matrix.dtype.activation_type() {
                 ActivationType::F32 => demand.float_multiplies += multiplies,
                 _ => demand.integer_multiplies += multiplies,

@@ -169,7 +169,12 @@ impl Model {
         bytes: Range<usize>,
         consume: &mut dyn FnMut(&[u8]),
     ) -> Result<()> {
-        let recipe = self.inventory.recipes.get(&weight.name).filter(|_| self.weights.contains(weight));
+        let mut declared = weight.clone();
+        if declared.layout == Layout::Columns {
+            // An approximation changes how a matrix is held, but not how it is stored.
+            declared.layout = Layout::Packed;
+        }
+        let recipe = self.inventory.recipes.get(&weight.name).filter(|_| self.weights.contains(&declared));
         let recipe = recipe.ok_or_else(|| Error::misread(&weight.name, "it is not one of this model's weights"))?;
         recipe.read(checkpoint, &weight.into(), bytes, consume)
     }

@@ -11,7 +11,7 @@ use std::ops::Range;
 
 use corewise_exec::{Executor, TaskGraph};
 use corewise_graph::{Layout, WeightInfo};
-use corewise_kernels::{PANEL_ROWS, Packed, Rows};
+use corewise_kernels::{ColumnLayout, Columns, PANEL_ROWS, Packed, Rows, ScatteredColumns};
 use parking_lot::Mutex;
 
 use crate::mapping::Mapping;
@@ -44,6 +44,13 @@ pub trait WeightSource: Sync {
     /// then stays in memory under any budget.
     fn stream(&self, _matrix: &WeightInfo) -> Result<Box<dyn MatrixReader>, Box<dyn StdError + Send + Sync>> {
         Err("its source can be read only once".into())
+    }
+
+    /// Puts the `columns` of a matrix that is held [by column](Layout::Columns) out of memory, and gives a way to read them
+    /// for as long as the weights live. A matrix is stored by row, so this is how its columns are streamed. By default it
+    /// fails, and so does loading under a budget that cannot hold them.
+    fn spill(&self, _columns: &[u8]) -> Result<Box<dyn MatrixReader>, Box<dyn StdError + Send + Sync>> {
+        Err("its source has nowhere to put the columns that do not fit".into())
     }
 }
 
@@ -83,11 +90,27 @@ enum Data {
         rows: usize,
         bytes: Range<usize>,
     },
+    /// A matrix by column. If the columns are streamed, it has their number in the cache, and `bytes` are its scales alone.
+    Columns {
+        layout: ColumnLayout,
+        bytes: Range<usize>,
+        streamed: Option<usize>,
+    },
     /// A vector, or a filter with a row for each tap.
     Floats(Vec<f32>),
     Table(Box<dyn TableReader>),
     /// By its number in the cache.
     Streamed(usize),
+}
+
+impl Data {
+    fn streamed(&self) -> Option<usize> {
+        match *self {
+            Data::Streamed(matrix) => Some(matrix),
+            Data::Columns { streamed, .. } => streamed,
+            Data::Matrix { .. } | Data::Floats(_) | Data::Table(_) => None,
+        }
+    }
 }
 
 /// Tensors in the kernels' layout. They never change, so any number of runtimes can share them.
@@ -98,7 +121,7 @@ pub struct Weights {
     pub(crate) stream: Option<Stream>,
 }
 
-/// Some whole panels of one matrix.
+/// Some whole panels of one matrix, or all of one that is held by column.
 struct Piece {
     tensor: usize,
     stored: Range<usize>,
@@ -129,11 +152,12 @@ impl Weights {
         Self::load_split(residency.split(budget)?, source, executor)
     }
 
-    pub(crate) fn load_split(split: Split, source: &impl WeightSource, executor: &Executor) -> Result<Self, Error> {
+    pub(crate) fn load_split(mut split: Split, source: &impl WeightSource, executor: &Executor) -> Result<Self, Error> {
         let streamed: HashMap<usize, usize> = split.streamed().zip(0..).collect();
         let mut this = Self::load_resident(&split.weights, &streamed, source, executor)?;
         if !streamed.is_empty() {
-            let saved: usize = split.streamed().map(|tensor| held_bytes(&split.weights[tensor])).sum();
+            split.spill(|tensor| this.spill(tensor, source))?;
+            let saved: usize = split.streamed().map(|tensor| streamable_bytes(&split.weights[tensor])).sum();
             let resident = Self::size(&split.weights) - saved;
             this.stream = Some(Stream::start(split, resident, executor)?);
         }
@@ -157,6 +181,12 @@ impl Weights {
         for (tensor, info) in weights.iter().enumerate() {
             let rows = info.rows.unwrap_or(1);
             let data = match info.layout {
+                Layout::Columns => {
+                    let layout = info.column_layout().ok_or_else(|| problem(info, "its type has no columns"))?;
+                    let (start, streamed) = (end, streamed.get(&tensor).copied());
+                    end = end.saturating_add(if streamed.is_some() { layout.scale_bytes() } else { layout.bytes() });
+                    Data::Columns { layout, bytes: start..end, streamed }
+                }
                 _ if streamed.contains_key(&tensor) => Data::Streamed(streamed[&tensor]),
                 Layout::Packed | Layout::Experts(_) | Layout::Table => {
                     match (info.layout == Layout::Table).then(|| source.open(info)).flatten() {
@@ -189,6 +219,14 @@ impl Weights {
         let mut pieces = Vec::new();
         let mut tasks = TaskGraph::builder();
         for (tensor, (info, data)) in self.tensors.iter().enumerate() {
+            if let Data::Columns { bytes, streamed, .. } = data {
+                // Which worker meets a column depends on the size of the step.
+                executor.interleave(self.memory.span(bytes.start, bytes.len()));
+                if streamed.is_none() {
+                    pieces.push(Piece { tensor, stored: 0..info.bytes(), packed: bytes.clone() });
+                    tasks.task(0, bytes.len() as u64);
+                }
+            }
             let Data::Matrix { rows, bytes } = data else { continue };
             // Any worker may meet any expert.
             match info.layout {
@@ -214,12 +252,31 @@ impl Weights {
             let info = &self.tensors[*tensor].0;
             // SAFETY: the pieces do not overlap, each task runs once, and nothing reads the memory before `load` ends.
             let out = unsafe { &mut *self.memory.span(packed.start, packed.len()) };
-            let pack = |stored: &[u8]| _ = Packed::pack(info.dtype, info.cols, stored, out);
-            if let Err(error) = read(source, info, stored.clone(), pack) {
+            let packed = match info.column_layout() {
+                Some(layout) => pack_columns(source, info, layout, out),
+                None => {
+                    read(source, info, stored.clone(), |stored| _ = Packed::pack(info.dtype, info.cols, stored, out))
+                }
+            };
+            if let Err(error) = packed {
                 failure.lock().get_or_insert(error);
             }
         })?;
         failure.into_inner().map_or(Ok(()), Err)
+    }
+
+    /// Converts a matrix whose columns are streamed. It keeps the scales, and hands the columns to `source`.
+    fn spill(&mut self, tensor: usize, source: &impl WeightSource) -> Result<Box<dyn MatrixReader>, Error> {
+        let (info, Data::Columns { layout, bytes, .. }) = &self.tensors[tensor] else {
+            unreachable!("it is by column")
+        };
+        let whole = Mapping::with_huge_pages("converting a matrix", layout.bytes())?;
+        // SAFETY: nothing else refers to the new mapping, nor to the scales while `self` is borrowed exclusively.
+        let (packed, scales) =
+            unsafe { (&mut *whole.span(0, whole.len()), &mut *self.memory.span(bytes.start, bytes.len())) };
+        pack_columns(source, info, *layout, packed)?;
+        scales.copy_from_slice(&packed[..bytes.len()]);
+        source.spill(&packed[bytes.len()..]).map_err(|why| problem(info, &why.to_string()))
     }
 
     /// Each tensor's bytes as they are held, for a fingerprint. The layout depends on the version of the kernels. Tables
@@ -233,9 +290,9 @@ impl Weights {
     /// streamed.
     pub fn read_contents(&self, consume: &mut dyn FnMut(&[u8])) -> Result<(), Error> {
         for (_, data) in &self.tensors {
-            match (data, &self.stream) {
-                (&Data::Streamed(matrix), Some(stream)) => stream.read_whole(matrix, consume)?,
-                _ => self.held(data).into_iter().for_each(&mut *consume),
+            self.held(data).into_iter().for_each(&mut *consume);
+            if let (Some(matrix), Some(stream)) = (data.streamed(), &self.stream) {
+                stream.read_whole(matrix, consume)?;
             }
         }
         Ok(())
@@ -243,8 +300,10 @@ impl Weights {
 
     fn held<'a>(&'a self, data: &'a Data) -> Option<&'a [u8]> {
         match data {
-            // SAFETY: nothing writes the memory once `load` has returned.
-            Data::Matrix { bytes, .. } => Some(unsafe { &*self.memory.span(bytes.start, bytes.len()) }),
+            Data::Matrix { bytes, .. } | Data::Columns { bytes, .. } => {
+                // SAFETY: nothing writes the memory once `load` has returned.
+                Some(unsafe { &*self.memory.span(bytes.start, bytes.len()) })
+            }
             Data::Floats(floats) => Some(bytemuck::cast_slice(floats)),
             Data::Table(_) | Data::Streamed(_) => None,
         }
@@ -278,7 +337,7 @@ impl Weights {
 
     /// Its number in the cache, if it is streamed.
     pub(crate) fn streamed(&self, index: usize) -> Option<usize> {
-        if let Data::Streamed(matrix) = self.tensors[index].1 { Some(matrix) } else { None }
+        self.tensors[index].1.streamed()
     }
 
     /// Some `rows` of a matrix, streamed or not. They are of one expert, if it has experts.
@@ -298,6 +357,15 @@ impl Weights {
         let (info, Data::Matrix { rows, bytes }) = &self.tensors[index] else { unreachable!("the builder checked") };
         // SAFETY: nothing writes the memory once `load` has returned.
         Packed::new(info.dtype, *rows, info.cols, unsafe { &*self.memory.span(bytes.start, bytes.len()) })
+    }
+
+    /// A matrix that is held by column. If its columns are streamed, `cached` has them.
+    pub(crate) fn columns<'a>(&'a self, index: usize, cached: Option<&'a dyn ScatteredColumns>) -> Columns<'a> {
+        let (_, data @ Data::Columns { layout, .. }) = &self.tensors[index] else {
+            unreachable!("the builder checked")
+        };
+        let held = self.held(data).unwrap_or_default();
+        cached.map_or_else(|| Columns::new(*layout, held), |cached| Columns::scattered(*layout, held, cached))
     }
 
     /// Where some rows of a matrix lie, if they are always in memory.
@@ -337,8 +405,27 @@ pub(crate) fn held_bytes(info: &WeightInfo) -> usize {
         Layout::Packed | Layout::Experts(_) | Layout::Table => {
             Packed::size(info.dtype, rows, info.cols).next_multiple_of(64)
         }
+        Layout::Columns => info.column_layout().map_or(0, |layout| layout.bytes()),
         Layout::Vector | Layout::Filter => rows * info.cols * size_of::<f32>(),
     }
+}
+
+/// What streaming a matrix saves of [`held_bytes`]. The scales of one that is held by column stay.
+pub(crate) fn streamable_bytes(info: &WeightInfo) -> usize {
+    held_bytes(info) - info.column_layout().map_or(0, |layout| layout.scale_bytes())
+}
+
+/// Reads a matrix piece by piece, and converts it in `out`, which starts as zeros.
+fn pack_columns(
+    source: &impl WeightSource,
+    info: &WeightInfo,
+    layout: ColumnLayout,
+    out: &mut [u8],
+) -> Result<(), Error> {
+    (0..layout.rows()).step_by(ColumnLayout::PIECE_ROWS).try_for_each(|first| {
+        let end = layout.rows().min(first + ColumnLayout::PIECE_ROWS);
+        read(source, info, first * info.row_bytes()..end * info.row_bytes(), |stored| layout.pack(first, stored, out))
+    })
 }
 
 /// All the values of a small tensor.

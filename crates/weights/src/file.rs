@@ -33,8 +33,25 @@ impl OpenFile {
         if !fs::metadata(path).map_err(io)?.is_file() {
             return Err(ErrorKind::wrong_format("not a regular file", "save the model to disk first").at(path));
         }
-        let file = File::open(path).map_err(io)?;
-        Ok(Self { path: path.to_owned(), opened: stamp(&file).map_err(io)?, file, direct: OnceLock::new() })
+        File::open(path).and_then(|file| Self::new(path, file)).map_err(io)
+    }
+
+    pub(crate) fn new(path: &Path, file: File) -> io::Result<Self> {
+        Ok(Self { path: path.to_owned(), opened: stamp(&file)?, file, direct: OnceLock::new() })
+    }
+
+    pub(crate) fn open_direct(&self) {
+        self.direct.get_or_init(|| uncached::reopen(&self.file));
+    }
+
+    /// Reads `bytes` into some part of `buffer`, which has the [slack](UncachedReader::SLACK), and says which.
+    pub(crate) fn read_uncached(&self, bytes: Range<usize>, buffer: &mut [u8]) -> io::Result<Range<usize>> {
+        if let Some(Some(direct)) = self.direct.get() {
+            return uncached::read_direct(direct, bytes, buffer);
+        }
+        self.read_at(bytes.start as u64, &mut buffer[..bytes.len()])?;
+        uncached::evict(&self.file, bytes.clone());
+        Ok(0..bytes.len())
     }
 
     pub(crate) fn check_unchanged(&self) -> Result<()> {
@@ -77,7 +94,7 @@ impl TensorReader {
 
     /// A reader of the same tensor that takes no room in the page cache.
     pub fn uncached(self) -> UncachedReader {
-        self.file.direct.get_or_init(|| uncached::reopen(&self.file.file));
+        self.file.open_direct();
         UncachedReader(self)
     }
 
@@ -110,14 +127,7 @@ impl UncachedReader {
     pub fn read<'a>(&self, bytes: Range<usize>, buffer: &'a mut [u8]) -> Result<&'a [u8]> {
         assert!(buffer.len().checked_sub(bytes.len()) >= Some(Self::SLACK), "the buffer is too short");
         let file = &self.0.file;
-        let filled = self.0.checked(bytes.start, bytes.len(), |bytes| match file.direct.get() {
-            Some(Some(direct)) => uncached::read_direct(direct, bytes, buffer),
-            _ => {
-                file.read_at(bytes.start as u64, &mut buffer[..bytes.len()])?;
-                uncached::evict(&file.file, bytes.clone());
-                Ok(0..bytes.len())
-            }
-        })?;
+        let filled = self.0.checked(bytes.start, bytes.len(), |bytes| file.read_uncached(bytes, buffer))?;
         Ok(&buffer[filled])
     }
 }

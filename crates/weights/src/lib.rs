@@ -8,6 +8,7 @@ mod gguf;
 mod hugging_face;
 mod limits;
 mod mapping;
+mod scratch;
 mod store;
 
 pub use checkpoint::Checkpoint;
@@ -15,4 +16,5 @@ pub use corewise_kernels::DType;
 pub use error::{Error, ErrorKind, Result};
 pub use file::{TensorReader, UncachedReader};
 pub use gguf::{Array, GgufHeader, GgufWriter, Metadata, Strings, Value};
+pub use scratch::{ScratchFile, ScratchReader};
 pub use store::Tensor;

@@ -152,6 +152,9 @@ impl ModelArgs {
                 "streaming from the file: of {total} of weights, {resident} stay in memory and the rest share a cache of {cache}"
             ));
         }
+        if model.approximations().cache_aware.is_some() {
+            terminal::note("cache-aware: results depend on --memory and on what ran before, other requests included");
+        }
         report_fallbacks(model.fallbacks());
         let declared = model.declared_context_length();
         if self.context.is_some() && model.context_length() > declared {

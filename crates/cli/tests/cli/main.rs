@@ -15,6 +15,7 @@ mod quantize;
 mod reference;
 mod same_bits;
 mod serve;
+mod sparsity;
 mod speculation;
 mod streaming;
 #[path = "../../../engine/tests/engine/tiny.rs"]

@@ -3,6 +3,7 @@
 mod custom;
 mod experts;
 mod ports;
+mod sparse;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -315,6 +316,7 @@ impl GraphBuilder {
     fn info(&self, op: &str, weight: Weight, layouts: &[Layout]) -> Result<&WeightInfo> {
         let kind = |layout| match layout {
             Layout::Packed => "matrix".to_owned(),
+            Layout::Columns => "matrix by column".to_owned(),
             Layout::Experts(count) => format!("stack of {count} experts"),
             Layout::Vector => "vector".to_owned(),
             Layout::Filter => "filter".to_owned(),

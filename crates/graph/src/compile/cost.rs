@@ -13,6 +13,11 @@ pub(super) fn work(cx: &Context<'_>, nodes: &[Value], rows: usize, cols: usize) 
     for &value in nodes {
         match cx.properties(value).class {
             Class::Light | Class::Serial => work.elements += (rows * cols * cx.properties(value).passes) as u64,
+            Class::Matmul { weight, sparse: Some(op), .. } => {
+                let (bytes, multiplies) = op.work(cx.graph.weight(weight), rows, cols);
+                work.weight_bytes += bytes;
+                work.multiplies += multiplies;
+            }
             Class::Matmul { weight, experts, .. } => {
                 let met =
                     experts.map(|count| (rows as f64 / rows_per_expert(cx, value, count)).round().max(1.0) as usize);

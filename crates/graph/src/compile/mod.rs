@@ -13,6 +13,7 @@ mod tile;
 use crate::plan::{Plan, Unverified};
 use crate::{Error, Graph, RowSet, Value};
 use properties::Properties;
+pub(crate) use rewrite::Rebuilder;
 
 /// The most tokens in a step, and the most workers.
 const MAX_COUNT: usize = 1 << 20;

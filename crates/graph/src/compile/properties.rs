@@ -8,7 +8,9 @@ use std::ops::Range;
 
 use corewise_kernels::{ActivationType, KV_SPLITS, PANEL_ROWS, STRIP_COLUMNS};
 
-use crate::{AttentionOp, Footprint, Graph, Layout, Location, Node, Op, Reads, RecurrentLayer, RowSet, Weight};
+use crate::{
+    AttentionOp, Footprint, Graph, Layout, Location, Node, Op, Reads, RecurrentLayer, RowSet, SparseMatmul, Weight,
+};
 
 /// The floats in a cache line.
 const LINE: usize = 16;
@@ -37,7 +39,7 @@ pub(super) enum Class {
     /// It does little for each element.
     Light,
     /// It multiplies its first input, rounded to `input`, by a matrix, which may be one of so many `experts`.
-    Matmul { weight: Weight, input: ActivationType, experts: Option<usize> },
+    Matmul { weight: Weight, input: ActivationType, experts: Option<usize>, sparse: Option<SparseMatmul> },
     /// Each key/value head has `head_cols` of its columns, and serves `query_cols` of its queries', in heads of `head_dim`.
     Attention { head_cols: usize, query_cols: usize, head_dim: usize, by_split: bool },
     /// Each token waits for the one before, so a tile has every row. A column has `depth` floats of state.
@@ -127,8 +129,9 @@ impl Properties {
             Op::Custom(custom) => Self::custom(graph, node, &custom.footprint),
             Op::Route(_) => {
                 // It looks at each logit in scalar code.
-                let passes = (4 * graph.node(node.inputs[0]).width).div_ceil(node.width);
-                Self { passes, ..light(node.width, &[Read::WHOLE_ROWS]) }
+                let experts = graph.node(node.inputs[0]).width;
+                let (passes, scratch_bytes) = ((4 * experts).div_ceil(node.width), experts * size_of::<f32>());
+                Self { passes, scratch_bytes, ..light(node.width, &[Read::WHOLE_ROWS]) }
             }
             Op::Norm { len, .. } => light(*len, &[Read::LOCAL]),
             Op::AddBias(vector) | Op::MulVector(vector) => {
@@ -144,6 +147,20 @@ impl Properties {
             Op::Columns(first) => light(LINE, &[Read { rows: Rows::Same, cols: Cols::Shifted(*first) }]),
             Op::Gather => light(LINE, &[Read { rows: Rows::All, cols: Cols::Same }]),
             Op::Matmul(weight) => Self::matmul(graph, *weight, &[Read::WHOLE_ROWS]),
+            // It passes over a row for each bit of the threshold, and may rank it by a priority for each column.
+            Op::Prune(_) => {
+                Self { passes: 4, scratch_bytes: node.width * size_of::<f32>(), ..light(node.width, &[Read::LOCAL]) }
+            }
+            &Op::SparseMatmul(op) => {
+                let layout = graph.weight(op.weight).column_layout().expect("the builder checked");
+                let input = layout.dtype().activation_type();
+                Self {
+                    class: Class::Matmul { weight: op.weight, input, experts: None, sparse: Some(op) },
+                    scratch_bytes: layout.scratch_len() * size_of::<f32>(),
+                    ..light(op.granule, &[Read::WHOLE_ROWS])
+                }
+            }
+            &Op::SumParts(passes) => Self { passes, ..light(LINE, &[Read::WHOLE_ROWS]) },
             Op::ExpertMatmul(weight) => {
                 let input = graph.node(node.inputs[0]);
                 if matches!(input.rows, RowSet::Pairs(_)) {
@@ -221,7 +238,7 @@ impl Properties {
     fn matmul(graph: &Graph, weight: Weight, reads: &[Read]) -> Self {
         let info = graph.weight(weight);
         let experts = if let Layout::Experts(count) = info.layout { Some(count) } else { None };
-        let class = Class::Matmul { weight, input: info.dtype.activation_type(), experts };
+        let class = Class::Matmul { weight, input: info.dtype.activation_type(), experts, sparse: None };
         // The widest register tile is two panels.
         Self { granule: 2 * PANEL_ROWS, reads: reads.to_vec(), class, state: None, passes: 1, scratch_bytes: 0 }
     }

@@ -9,8 +9,8 @@ use super::Isa;
 use crate::simd::VECTOR_BYTES;
 use crate::units::UNIT_TOKENS;
 use crate::{
-    AttentionSpec, DType, KvHalf, KvHead, KvSlots, KvType, PANEL_ROWS, Packed, Pages, Queries, Rows, RowsMut,
-    attention, matmul, quantize,
+    AttentionSpec, ColumnLayout, Columns, DType, INPUT_SPLITS, KvHalf, KvHead, KvSlots, KvType, PANEL_ROWS, Packed,
+    Pages, Queries, Rows, RowsMut, SPARSE_TOKENS, attention, matmul, prune, quantize, sparse_matmul,
 };
 
 /// Compares `isa` with `reference` on every format, in decode and in prefill, and on attention.
@@ -25,6 +25,14 @@ pub(super) fn run(isa: Isa, reference: Isa) -> Result<(), String> {
         let tolerance = if dtype == DType::BF16 && isa.rounds_to_bf16() { 2e-2 } else { 1e-4 };
         if !agree(&got, &want, tolerance) || !alone.eq(got.iter().copied()) {
             return Err(format!("its {dtype} matmul disagrees with the scalar one"));
+        }
+    }
+    for dtype in [DType::BF16, DType::Q4_K, DType::Q6_K, DType::Q8_0] {
+        if [1, SPARSE_TOKENS + 1]
+            .iter()
+            .any(|&tokens| !agree(&by_column(isa, dtype, tokens), &by_column(reference, dtype, 1), 1e-4))
+        {
+            return Err(format!("its sparse {dtype} matmul disagrees with the scalar one"));
         }
     }
     if !agree(&attend(isa), &attend(reference), 1e-4) {
@@ -59,6 +67,25 @@ fn noise(index: usize) -> u8 {
 /// Multiples of 1/128 from -1 to 1.
 fn floats(len: usize) -> Vec<f32> {
     (0..len).map(|index| f32::from(noise(index) as i8) / 128.0).collect()
+}
+
+/// The product of pruned tokens with a matrix that is held by column.
+fn by_column(isa: Isa, dtype: DType, tokens: usize) -> Vec<f32> {
+    let (rows, cols, element) = (PANEL_ROWS, 256, dtype.activation_type());
+    let layout = ColumnLayout::new(dtype, rows, cols).expect("the caller's types have columns");
+    let (mut stored, mut packed) =
+        (vec![0; rows * cols / dtype.block_len() * dtype.block_bytes()], vec![0; layout.bytes()]);
+    dtype.encode(&floats(rows * cols), &mut stored);
+    layout.pack(0, &stored, &mut packed);
+
+    let (mut pruned, words) = (vec![0.0; tokens * cols], element.row_bytes(cols) / 4);
+    prune(isa, cols / 2, None, Rows::new(&floats(tokens * cols), cols), RowsMut::new(&mut pruned, cols));
+    let (mut input, mut out) = (vec![0u32; tokens * words], vec![0.0; tokens * rows]);
+    quantize(isa, element, Rows::new(&pruned, cols), RowsMut::new(&mut input, words).cast());
+    let (weights, input, scratch) =
+        (Columns::new(layout, &packed), Rows::new(&input, words).cast(), &mut vec![0.0; layout.scratch_len()]);
+    sparse_matmul(isa, weights, (0, 0..INPUT_SPLITS), input, RowsMut::new(&mut out, rows), scratch);
+    out
 }
 
 struct Problem {

@@ -137,6 +137,11 @@ impl Simd for Avx2 {
             let tops = halves!(_mm256_shuffle_epi8, v, [_mm256_broadcastsi128_si256(cast(pair_shuffle(low, high))); 2]);
             halves!(_mm256_srai_epi16::<8>, tops)
         }
+        fn zip_bytes(a: I, b: I, last: bool) -> I {
+            if last { halves!(_mm256_unpackhi_epi8, a, b) } else { halves!(_mm256_unpacklo_epi8, a, b) }
+        }
+        fn dot_bytes(weights: I, signed: I) -> I { halves!(_mm256_maddubs_epi16, weights, signed) }
+        fn add_halves(a: I, b: I) -> I { halves!(_mm256_add_epi16, a, b) }
         fn in_register(v: I) -> I { halves!(opaque, v) }
         fn dot_pairs(a: I, b: I) -> I { halves!(_mm256_madd_epi16, a, b) }
     }

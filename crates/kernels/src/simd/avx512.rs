@@ -107,6 +107,11 @@ impl Simd for Avx512 {
         fn byte_pair(v: __m512i, low: usize, high: usize) -> __m512i {
             _mm512_srai_epi16::<8>(_mm512_shuffle_epi8(v, _mm512_broadcast_i32x4(cast(pair_shuffle(low, high)))))
         }
+        fn zip_bytes(a: __m512i, b: __m512i, last: bool) -> __m512i {
+            if last { _mm512_unpackhi_epi8(a, b) } else { _mm512_unpacklo_epi8(a, b) }
+        }
+        fn dot_bytes(weights: __m512i, signed: __m512i) -> __m512i { _mm512_maddubs_epi16(weights, signed) }
+        fn add_halves(a: __m512i, b: __m512i) -> __m512i { _mm512_add_epi16(a, b) }
         fn in_register(v: __m512i) -> __m512i { opaque(v) }
         fn dot_pairs(a: __m512i, b: __m512i) -> __m512i { _mm512_madd_epi16(a, b) }
     }

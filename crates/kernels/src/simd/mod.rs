@@ -99,6 +99,12 @@ pub(crate) trait Simd: Copy {
     fn look_up(self, table: &[i8; 16], v: Self::I) -> Self::I;
     /// Sign-extends the bytes `low` and `high` of each lane into its two `i16` halves.
     fn byte_pair(self, v: Self::I, low: usize, high: usize) -> Self::I;
+    /// Takes bytes from `a` and `b` in turn: within each 16 bytes, their first eight, or else their `last` eight.
+    fn zip_bytes(self, a: Self::I, b: Self::I, last: bool) -> Self::I;
+    /// In each `i16`, the dot product of two `weights` from 0 to 127 and two signed bytes.
+    fn dot_bytes(self, weights: Self::I, signed: Self::I) -> Self::I;
+    /// Adds `i16` by `i16`, wrapping.
+    fn add_halves(self, a: Self::I, b: Self::I) -> Self::I;
     /// In each lane, the dot product of the two pairs of `i16`.
     fn dot_pairs(self, a: Self::I, b: Self::I) -> Self::I;
 

@@ -60,9 +60,15 @@ fn dot_pairs(a: int16x8_t, b: int16x8_t) -> int32x4_t {
 
 #[inline]
 #[target_feature(enable = "neon")]
+fn dot_byte_pairs(a: int8x16_t, b: int8x16_t) -> int16x8_t {
+    vpaddq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b))
+}
+
+#[inline]
+#[target_feature(enable = "neon")]
 fn dot_bytes(sums: int32x4_t, a: int8x16_t, b: int8x16_t) -> int32x4_t {
     // Two products fit in 16 bits, since activations are never -128.
-    vpadalq_s16(sums, vpaddq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b)))
+    vpadalq_s16(sums, dot_byte_pairs(a, b))
 }
 
 #[inline]
@@ -155,6 +161,11 @@ impl Simd for Neon {
             let tops: I = quarters!(vqtbl1q_s8, v, [super::pair_shuffle(low, high); 4]);
             quarters!(vshrq_n_s16::<8>, tops)
         }
+        fn zip_bytes(a: I, b: I, last: bool) -> I {
+            if last { quarters!(vzip2q_u8, a, b) } else { quarters!(vzip1q_u8, a, b) }
+        }
+        fn dot_bytes(weights: I, signed: I) -> I { quarters!(dot_byte_pairs, weights, signed) }
+        fn add_halves(a: I, b: I) -> I { quarters!(vaddq_s16, a, b) }
         fn dot_pairs(a: I, b: I) -> I { quarters!(dot_pairs, a, b) }
     }
 

@@ -12,6 +12,7 @@ use super::{Dot, LANES, Simd};
 
 type F = [f32; LANES];
 type I = [i32; LANES];
+type Halves = [i16; 2 * LANES];
 type Bytes = [i8; 4 * LANES];
 
 /// Needs nothing of the CPU.
@@ -137,6 +138,25 @@ impl Simd for Portable {
     #[inline(never)]
     fn byte_pair(self, v: I, low: usize, high: usize) -> I {
         v.map(|lane| (signed_byte(lane, low) & 0xffff) | (signed_byte(lane, high) << 16))
+    }
+
+    #[inline(never)]
+    fn zip_bytes(self, a: I, b: I, last: bool) -> I {
+        let both: [Bytes; 2] = cast([a, b]);
+        cast::<Bytes, I>(from_fn(|i| both[i % 2][i / 16 * 16 + 8 * usize::from(last) + i % 16 / 2]))
+    }
+
+    #[inline(never)]
+    fn dot_bytes(self, weights: I, signed: I) -> I {
+        let (a, b): (Bytes, Bytes) = (cast(weights), cast(signed));
+        let product = |i: usize| i16::from(a[i]) * i16::from(b[i]);
+        cast::<Halves, I>(from_fn(|i| product(2 * i).wrapping_add(product(2 * i + 1))))
+    }
+
+    #[inline(never)]
+    fn add_halves(self, a: I, b: I) -> I {
+        let (a, b): (Halves, Halves) = (cast(a), cast(b));
+        cast::<Halves, I>(from_fn(|i| a[i].wrapping_add(b[i])))
     }
 
     #[inline(never)]

@@ -9,4 +9,5 @@ mod guarded;
 mod matmul;
 mod recurrences;
 mod rowwise;
+mod sparse;
 mod support;

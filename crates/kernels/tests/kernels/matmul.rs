@@ -7,25 +7,25 @@ use crate::guarded::Guarded;
 use crate::support::{Random, assert_near, bits, cases, decode, isas};
 
 /// Activations as a matmul takes them. They are held as words, for their alignment.
-struct Input {
+pub(crate) struct Input {
     element: ActivationType,
     cols: usize,
     words: Guarded<u32>,
 }
 
 impl Input {
-    fn new(isa: Isa, element: ActivationType, values: &[f32], cols: usize) -> Self {
+    pub(crate) fn new(isa: Isa, element: ActivationType, values: &[f32], cols: usize) -> Self {
         let mut words = Guarded::filled(values.len() / cols * element.row_bytes(cols) / 4, 0);
         let values = &*Guarded::copy(values);
         quantize(isa, element, Rows::new(values, cols), RowsMut::new(&mut words, element.row_bytes(cols) / 4).cast());
         Self { element, cols, words }
     }
 
-    fn rows(&self) -> Rows<'_, u8> {
+    pub(crate) fn rows(&self) -> Rows<'_, u8> {
         Rows::new(&self.words, self.element.row_bytes(self.cols) / 4).cast()
     }
 
-    fn decoded(&self, row: usize) -> Vec<f32> {
+    pub(crate) fn decoded(&self, row: usize) -> Vec<f32> {
         let mut values = vec![0.0; self.cols];
         self.element.decode(self.rows().row(row), &mut values);
         values

@@ -127,7 +127,11 @@ impl Recorder {
 fn op_name(plan: &Plan, stage: &Stage) -> String {
     let graph = plan.graph();
     let matrices = stage.steps.iter().filter_map(|step| match graph.node(step.value).op {
-        Op::Matmul(weight) | Op::ExpertMatmul(weight) => Some(graph.weight(weight).name.trim_end_matches(".weight")),
+        Op::Matmul(weight)
+        | Op::ExpertMatmul(weight)
+        | Op::SparseMatmul(corewise_graph::SparseMatmul { weight, .. }) => {
+            Some(graph.weight(weight).name.trim_end_matches(".weight"))
+        }
         _ => None,
     });
     let without_layer = |name: &str| {

@@ -17,13 +17,19 @@ use corewise_graph::WeightInfo;
 use corewise_kernels::Packed;
 
 use super::slots::Slots;
-use super::{Geometry, MatrixReader, Split, Streaming, readers};
+use super::{Geometry, MatrixReader, RUN_BYTES, Split, Streaming, readers};
 use crate::mapping::Mapping;
 use crate::weights::{SHORT_READ, problem};
 use crate::{Error, Weights};
 
 /// The address of a unit that is not in the cache, or not yet whole.
 const ABSENT: usize = usize::MAX;
+
+/// Columns that lie at most this many bytes apart share a read, since a request costs about as much as reading them.
+const GAP_BYTES: usize = 16 << 10;
+
+/// The most columns that share a read.
+const RUN_COLUMNS: usize = 64;
 
 const READER_STACK_BYTES: usize = 256 << 10;
 
@@ -37,7 +43,7 @@ pub(super) struct Matrix {
 }
 
 /// Some rows of a unit, counted from its first, that are to be read into the slot at `offset`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 struct Read {
     matrix: usize,
     unit: usize,
@@ -86,6 +92,8 @@ pub(super) struct Cache {
     state: Mutex<State>,
     has_reads: Condvar,
     is_idle: Condvar,
+    /// That of the cache-aware mode.
+    pub(super) strength: Option<f32>,
     /// Held throughout a step, since runtimes on different executors may share weights.
     pub(super) turn: Mutex<()>,
 }
@@ -103,11 +111,12 @@ pub(crate) struct Stream {
 impl Stream {
     /// The other weights take `resident` bytes. The cache takes memory only as it fills.
     pub(crate) fn start(split: Split, resident: usize, executor: &Executor) -> Result<Self, Error> {
-        let Split { weights, streamed, kept, slots: capacity } = split;
+        let Split { weights, streamed, kept, slots: capacity, strength } = split;
         let (mut matrices, mut unit_sizes) = (Vec::new(), Vec::new());
         for matrix in streamed {
             let (info, geometry) = (weights[matrix.tensor].clone(), matrix.geometry);
-            matrices.push(Matrix { info, geometry, first_unit: unit_sizes.len(), reader: matrix.reader });
+            let reader = matrix.reader.expect("the columns have been spilled");
+            matrices.push(Matrix { info, geometry, first_unit: unit_sizes.len(), reader });
             unit_sizes.resize(unit_sizes.len() + geometry.units, geometry.slot_bytes);
         }
         let slots = Slots::new(capacity.clone().into_iter(), unit_sizes.iter().copied());
@@ -140,6 +149,7 @@ impl Stream {
             state: Mutex::new(state),
             has_reads: Condvar::new(),
             is_idle: Condvar::new(),
+            strength,
             turn: Mutex::new(()),
         };
         let mut this = Self { cache: Arc::new(cache), kept, sizes, readers: Vec::new() };
@@ -177,7 +187,15 @@ impl Stream {
     /// Reads and packs a whole matrix on this thread, piece by piece, past the cache.
     pub(crate) fn read_whole(&self, matrix: usize, consume: &mut dyn FnMut(&[u8])) -> Result<(), Error> {
         let matrix @ Matrix { geometry, .. } = &self.cache.matrices[matrix];
-        let (mut buffer, mut packed) = (vec![0; geometry.buffer_bytes], vec![0; matrix.packed(geometry.piece_rows)]);
+        let mut buffer = vec![0; geometry.buffer_bytes];
+        if geometry.by_column {
+            let run = (RUN_BYTES / geometry.slot_bytes).max(1);
+            for first in (0..geometry.units).step_by(run) {
+                consume(matrix.read_columns(first..geometry.units.min(first + run), &mut buffer)?);
+            }
+            return Ok(());
+        }
+        let mut packed = vec![0; matrix.packed(geometry.piece_rows)];
         for unit in 0..geometry.units {
             for start in (0..geometry.unit_rows).step_by(geometry.piece_rows) {
                 let rows = start..geometry.unit_rows.min(start + geometry.piece_rows);
@@ -202,23 +220,30 @@ impl Drop for Stream {
 impl Matrix {
     /// The stored size of one unit.
     pub(super) fn unit_bytes(&self) -> u64 {
-        (self.geometry.unit_rows * self.info.row_bytes()) as u64
+        let Geometry { by_column, slot_bytes, unit_rows, .. } = self.geometry;
+        (if by_column { slot_bytes } else { unit_rows * self.info.row_bytes() }) as u64
     }
 
     fn packed(&self, rows: usize) -> usize {
         Packed::size(self.info.dtype, rows, self.info.cols)
     }
 
-    /// Packs into `out` some `rows` of its unit number `unit`, from a source that is not trusted to deliver them.
+    /// Packs into `out` some `rows` of its unit number `unit`.
     fn read(&self, unit: usize, rows: Range<usize>, buffer: &mut [u8], out: &mut [u8]) -> Result<(), Error> {
-        let Self { info, geometry, reader, .. } = self;
+        let Self { info, geometry, .. } = self;
         let [start, end] = [rows.start, rows.end].map(|row| (unit * geometry.unit_rows + row) * info.row_bytes());
-        let stored = reader.read(start..end, buffer).map_err(|why| problem(info, &why.to_string()))?;
-        if stored.len() != end - start {
-            return Err(problem(info, SHORT_READ));
-        }
-        Packed::pack(info.dtype, info.cols, stored, out);
+        Packed::pack(info.dtype, info.cols, self.read_bytes(start..end, buffer)?, out);
         Ok(())
+    }
+
+    fn read_columns<'a>(&self, columns: Range<usize>, buffer: &'a mut [u8]) -> Result<&'a [u8], Error> {
+        self.read_bytes(columns.start * self.geometry.slot_bytes..columns.end * self.geometry.slot_bytes, buffer)
+    }
+
+    /// Reads from a source that is not trusted to deliver.
+    fn read_bytes<'a>(&self, bytes: Range<usize>, buffer: &'a mut [u8]) -> Result<&'a [u8], Error> {
+        let stored = self.reader.read(bytes.clone(), buffer).map_err(|why| problem(&self.info, &why.to_string()))?;
+        if stored.len() == bytes.len() { Ok(stored) } else { Err(problem(&self.info, SHORT_READ)) }
     }
 }
 
@@ -231,6 +256,15 @@ impl Cache {
     pub(super) fn is_ready(&self, demand: usize, unit: usize) -> bool {
         // In this order: before the grant, an address may be that of a unit which is about to be evicted.
         demand < self.granted.load(Acquire) && self.addresses[unit].load(Acquire) != ABSENT
+    }
+
+    /// The slot of a unit that [is ready](Self::is_ready).
+    ///
+    /// # Safety
+    /// The unit is pinned for as long as the result is used.
+    pub(super) unsafe fn slot(&self, matrix: usize, unit: usize) -> &[u8] {
+        // SAFETY: `span` refuses `ABSENT`. A unit with an address has been read, and nobody writes a pinned one's slot.
+        unsafe { &*self.memory.span(self.addresses[unit].load(Acquire), self.matrices[matrix].geometry.slot_bytes) }
     }
 
     /// Has a pinned unit read, unless it is in the cache or on its way.
@@ -270,26 +304,27 @@ impl Cache {
 
     /// The life of a reader.
     fn serve(&self, buffer: &mut [u8]) {
-        while let Some(Read { matrix, unit, offset, rows }) = self.next_piece() {
-            let matrix = &self.matrices[matrix];
-            // SAFETY: the unit is pinned and has no address, so no task reads its slot; pieces do not overlap; and the
-            // slot goes to no other unit before `reading` has counted this piece off.
-            let out = unsafe { &mut *self.memory.span(offset + matrix.packed(rows.start), matrix.packed(rows.len())) };
-            let read = AssertUnwindSafe(|| matrix.read(unit - matrix.first_unit, rows.clone(), buffer, out));
-            let outcome = catch_unwind(read).unwrap_or_else(|_| Err(problem(&matrix.info, "its source panicked")));
+        let mut room: [Read; RUN_COLUMNS] = std::array::from_fn(|_| Read::default());
+        while let Some(pieces) = self.next_pieces(&mut room) {
+            let panicked = |_| Err(problem(&self.matrices[pieces[0].matrix].info, "its source panicked"));
+            let outcome = catch_unwind(AssertUnwindSafe(|| self.read(pieces, buffer))).unwrap_or_else(panicked);
 
             let mut state = self.lock();
             state.reading -= 1;
             match outcome {
-                Ok(()) => state.missing_rows[unit] -= rows.len(),
+                Ok(()) => {
+                    for Read { unit, offset, rows, .. } in pieces {
+                        state.missing_rows[*unit] -= rows.len();
+                        if state.missing_rows[*unit] == 0 {
+                            self.addresses[*unit].store(*offset, Release);
+                        }
+                    }
+                }
                 Err(error) => {
                     state.error.get_or_insert(error);
                     state.queue.clear();
                     self.failed.store(true, Relaxed);
                 }
-            }
-            if state.missing_rows[unit] == 0 {
-                self.addresses[unit].store(offset, Release);
             }
             self.resume(&mut state);
             if state.reading == 0 {
@@ -298,15 +333,46 @@ impl Cache {
         }
     }
 
-    /// Waits for something to read, or for the end.
-    fn next_piece(&self) -> Option<Read> {
+    /// Fills the slots of what [`next_pieces`](Self::next_pieces) gave.
+    fn read(&self, pieces: &[Read], buffer: &mut [u8]) -> Result<(), Error> {
+        // SAFETY: a piece's unit is pinned and has no address, so no task reads its slot; pieces do not overlap; and the
+        // slot goes to no other unit before `reading` has counted them off.
+        let slot = |offset, len| unsafe { &mut *self.memory.span(offset, len) };
+        let (first, matrix) = (&pieces[0], &self.matrices[pieces[0].matrix]);
+        if !matrix.geometry.by_column {
+            let out = slot(first.offset + matrix.packed(first.rows.start), matrix.packed(first.rows.len()));
+            return matrix.read(first.unit - matrix.first_unit, first.rows.clone(), buffer, out);
+        }
+        let (len, end) = (matrix.geometry.slot_bytes, pieces[pieces.len() - 1].unit + 1);
+        let columns = matrix.read_columns(first.unit - matrix.first_unit..end - matrix.first_unit, buffer)?;
+        for piece in pieces {
+            slot(piece.offset, len).copy_from_slice(&columns[(piece.unit - first.unit) * len..][..len]);
+        }
+        Ok(())
+    }
+
+    /// Waits for something to read, or for the end. That is one piece of a unit, or some nearby columns in rising order.
+    fn next_pieces<'a>(&self, pieces: &'a mut [Read; RUN_COLUMNS]) -> Option<&'a [Read]> {
         let waited = self.has_reads.wait_while(self.lock(), |state| state.queue.is_empty() && !state.closing);
         let mut state = waited.unwrap_or_else(PoisonError::into_inner);
         let mut piece = state.queue.pop_front()?;
-        let end = piece.rows.start + self.matrices[piece.matrix].geometry.piece_rows;
+        let (matrix, first, geometry) = (piece.matrix, piece.unit, self.matrices[piece.matrix].geometry);
+        let end = piece.rows.start + geometry.piece_rows;
         if end < piece.rows.end {
             state.queue.push_front(Read { rows: end..piece.rows.end, ..piece });
             piece.rows.end = end;
+        }
+        let mut len = 1;
+        pieces[0] = piece;
+        while geometry.by_column && len < RUN_COLUMNS {
+            let after = pieces[len - 1].unit + 1;
+            let near =
+                after..(after + GAP_BYTES / geometry.slot_bytes + 1).min(first + RUN_BYTES / geometry.slot_bytes);
+            let Some(next) = state.queue.pop_front_if(|next| next.matrix == matrix && near.contains(&next.unit)) else {
+                break;
+            };
+            pieces[len] = next;
+            len += 1;
         }
         state.reading += 1;
         let has_more = !state.queue.is_empty();
@@ -314,6 +380,6 @@ impl Cache {
         if has_more {
             self.has_reads.notify_one();
         }
-        Some(piece)
+        Some(&pieces[..len])
     }
 }

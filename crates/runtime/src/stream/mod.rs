@@ -1,8 +1,9 @@
 //! Weights that do not fit in memory, and are read into a bounded cache as steps need them.
 //!
-//! What is cached is a *unit*: one expert of a matrix, or the whole of a dense one. [`residency`] shares out a budget,
+//! What is cached is a *unit*: one expert of a matrix, one column of a pruned one, or the whole of a dense one. [`residency`] shares out a budget,
 //! [`slots`] decides what to evict, [`cache`] has the threads that read, and [`step`] says what a step's tasks wait for.
-//! A unit is packed exactly as a resident matrix is, so no budget changes a bit of any result.
+//! A unit is packed exactly as a resident matrix is, so no budget changes a bit of any result, unless
+//! the cache-aware mode lets what is cached sway a token's choices.
 
 mod cache;
 mod residency;
@@ -29,10 +30,14 @@ fn readers(model_bytes: usize) -> usize {
 /// About how many stored bytes a thread reads at once.
 const PIECE_BYTES: usize = 512 << 10;
 
+/// The most bytes that one read of several columns spans.
+const RUN_BYTES: usize = 128 << 10;
+
 /// The stored bytes of a matrix that may be streamed.
 pub trait MatrixReader: Send + Sync {
     /// Reads `bytes` of the matrix into any part of `buffer`, which is at least [`READ_SLACK`] longer, and returns that
-    /// part. They are whole rows, of one expert if it has experts.
+    /// part. They are whole rows, of one expert if it has experts, or whole columns that were
+    /// [spilled](crate::WeightSource::spill).
     ///
     /// It is called during steps, on several threads that are not workers. It may block, but should not allocate. An
     /// error fails the step.
@@ -60,7 +65,7 @@ pub struct Streaming {
     pub cache: u64,
     /// The part of the cache that has not been filled yet, and so takes no memory yet.
     pub unfilled: u64,
-    /// What steps have needed of the experts, or of a dense model's layers, as stored. A step needs each at most once.
+    /// What steps have needed of the experts, the pruned columns, or a dense model's layers, as stored. A step needs each at most once.
     pub needed: u64,
     /// How much of that had to be read.
     pub read: u64,
@@ -92,10 +97,17 @@ struct Geometry {
     slot_bytes: usize,
     piece_rows: usize,
     buffer_bytes: usize,
+    /// Whether units are columns. Each counts as one row, is read as it is held, and may share a read with its neighbours.
+    by_column: bool,
 }
 
 impl Geometry {
     fn of(info: &WeightInfo) -> Self {
+        if let Some(layout) = info.column_layout() {
+            let (units, slot_bytes) = (layout.cols(), layout.column_bytes());
+            let buffer_bytes = slot_bytes.max(RUN_BYTES) + READ_SLACK;
+            return Self { units, unit_rows: 1, slot_bytes, piece_rows: 1, buffer_bytes, by_column: true };
+        }
         let units = if let Layout::Experts(count) = info.layout { count } else { 1 };
         let unit_rows = info.rows.unwrap_or(1) / units;
         let pieces = (unit_rows * info.row_bytes()).div_ceil(PIECE_BYTES);
@@ -106,6 +118,7 @@ impl Geometry {
             slot_bytes: Packed::size(info.dtype, unit_rows, info.cols).next_multiple_of(64),
             piece_rows,
             buffer_bytes: (piece_rows * info.row_bytes() + READ_SLACK).next_multiple_of(64),
+            by_column: false,
         }
     }
 }

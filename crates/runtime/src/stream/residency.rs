@@ -8,22 +8,28 @@ use corewise_graph::{Graph, Layout, Op, WeightInfo};
 use corewise_kernels::PANEL_ROWS;
 
 use super::{Geometry, MatrixReader, readers};
-use crate::weights::{held_bytes, problem};
+use crate::weights::{problem, streamable_bytes};
 use crate::{Error, WeightSource, Weights};
+
+/// About what the cache's tables take for each unit. Only columns are so many that it counts.
+const COLUMN_TABLE_BYTES: usize = 96;
 
 /// For each size of unit, a number of them.
 type Counts = BTreeMap<usize, usize>;
 
 /// Which of a model's weights can be streamed, for [`Weights::load_within`].
 ///
-/// In a mixture those are the experts. Otherwise they are the matrices of the layers, which are told apart by the first
+/// In a mixture those are the experts, and in a model with pruned inputs the columns of the matrices that take them.
+/// Otherwise they are the matrices of the layers, which are told apart by the first
 /// number in their [scopes](corewise_graph::GraphBuilder::scope), as in `layers.3.mlp`.
 #[derive(Debug)]
 pub struct Residency {
     weights: Vec<WeightInfo>,
     candidates: Vec<Candidate>,
     layers: usize,
-    is_mixture: bool,
+    /// Whether a token needs only some units of a matrix.
+    is_selective: bool,
+    strength: Option<f32>,
     obstacle: Option<Error>,
 }
 
@@ -33,7 +39,8 @@ pub(super) struct Candidate {
     /// Its place among the weights.
     pub(super) tensor: usize,
     pub(super) geometry: Geometry,
-    pub(super) reader: Box<dyn MatrixReader>,
+    /// A matrix that is held by column has none until it has been [spilled](Split::spill).
+    pub(super) reader: Option<Box<dyn MatrixReader>>,
     layer: usize,
 }
 
@@ -45,6 +52,8 @@ pub(crate) struct Split {
     /// The candidates that stay in memory, by their places among the weights.
     pub(super) kept: Vec<usize>,
     pub(super) slots: Counts,
+    /// That of the cache-aware mode.
+    pub(super) strength: Option<f32>,
 }
 
 impl Split {
@@ -52,12 +61,23 @@ impl Split {
     pub(crate) fn streamed(&self) -> impl Iterator<Item = usize> {
         self.streamed.iter().map(|matrix| matrix.tensor)
     }
+
+    /// Gives each matrix that is held by column the reader that `spill` makes for it, given its place among the weights.
+    pub(crate) fn spill(
+        &mut self,
+        mut spill: impl FnMut(usize) -> Result<Box<dyn MatrixReader>, Error>,
+    ) -> Result<(), Error> {
+        for matrix in self.streamed.iter_mut().filter(|matrix| matrix.geometry.by_column) {
+            matrix.reader = Some(spill(matrix.tensor)?);
+        }
+        Ok(())
+    }
 }
 
 impl Residency {
     /// Finds out for `weights`, given every graph that will run on them. It reads no weight.
     pub fn new(weights: &[WeightInfo], graphs: &[&Graph], source: &impl WeightSource) -> Self {
-        let is_mixture = weights.iter().any(|info| matches!(info.layout, Layout::Experts(_)));
+        let is_selective = weights.iter().any(|info| matches!(info.layout, Layout::Experts(_) | Layout::Columns));
         let mut layers = HashMap::new();
         // `None` for a weight that some op needs in memory.
         let mut layer_of: HashMap<&str, Option<usize>> = HashMap::new();
@@ -65,7 +85,10 @@ impl Residency {
             for node in graph.nodes() {
                 let layer = match node.op {
                     Op::ExpertMatmul(_) => Some(layer_name(&node.scope).unwrap_or(&node.scope)),
-                    Op::Matmul(_) if !is_mixture => layer_name(&node.scope),
+                    Op::SparseMatmul(_) if matches!(graph.node(node.inputs[0]).op, Op::Prune(_)) => {
+                        Some(layer_name(&node.scope).unwrap_or(&node.scope))
+                    }
+                    Op::Matmul(_) if !is_selective => layer_name(&node.scope),
                     _ => None,
                 };
                 let layer = layer.map(|name| {
@@ -81,17 +104,28 @@ impl Residency {
 
         let (mut candidates, mut obstacle) = (Vec::new(), None);
         for (tensor, info) in weights.iter().enumerate() {
+            let by_column = info.layout == Layout::Columns;
             // Packing a part of a panel allocates.
-            let is_whole = info.rows.is_some_and(|rows| rows.is_multiple_of(PANEL_ROWS));
+            let is_whole = by_column || info.rows.is_some_and(|rows| rows.is_multiple_of(PANEL_ROWS));
             let Some(&Some(layer)) = layer_of.get(info.name.as_str()).filter(|_| is_whole) else { continue };
-            match source.stream(info) {
+            match (!by_column).then(|| source.stream(info)).transpose() {
                 Ok(reader) => candidates.push(Candidate { tensor, geometry: Geometry::of(info), reader, layer }),
                 Err(why) => {
                     _ = obstacle.get_or_insert_with(|| problem(info, &format!("it cannot be streamed, as {why}")))
                 }
             }
         }
-        Self { weights: weights.to_vec(), candidates, layers: layers.len(), is_mixture, obstacle }
+        Self { weights: weights.to_vec(), candidates, layers: layers.len(), is_selective, strength: None, obstacle }
+    }
+
+    /// Lets steps of a few tokens prefer, among experts or pruned columns of like score, those that are in the cache.
+    /// **Results then depend on the budget and on what ran before.**
+    ///
+    /// `strength` is from 0 to 1. A column that is not cached ranks as if its input were smaller by that share. A cached
+    /// expert ranks higher by a share of the range of the token's scores, and the best expert is always taken.
+    #[must_use]
+    pub fn cache_aware(self, strength: f32) -> Self {
+        Self { strength: Some(strength).filter(|&strength| strength > 0.0).map(|it| it.min(1.0)), ..self }
     }
 
     /// The least budget: what must stay in memory, and a cache for one layer. It is at most [`Weights::size`].
@@ -114,7 +148,7 @@ impl Residency {
         let layers = self.layers;
         let streams = move |kept: usize, matrix: &Candidate| matrix.layer * kept % layers >= kept;
         let least = |kept| self.least_for(&self.candidates.iter().filter(|it| streams(kept, it)).collect::<Vec<_>>());
-        let fits = |&kept: &usize| (!self.is_mixture || kept == layers) && least(kept) <= budget;
+        let fits = |&kept: &usize| (!self.is_selective || kept == layers) && least(kept) <= budget;
         let kept = (1..=layers).rev().find(fits).unwrap_or(0);
         let spare = budget - least(kept);
 
@@ -124,15 +158,23 @@ impl Residency {
         for (class, slots) in &mut slots {
             *slots += ((all[class] - *slots) as u128 * spare as u128 / wanted as u128) as usize;
         }
-        Ok(Split { weights: self.weights, streamed, kept: kept.iter().map(|it| it.tensor).collect(), slots })
+        Ok(Split {
+            weights: self.weights,
+            streamed,
+            kept: kept.iter().map(|it| it.tensor).collect(),
+            slots,
+            strength: self.strength,
+        })
     }
 
     /// The least memory with which just these are streamed.
     fn least_for(&self, streamed: &[&Candidate]) -> usize {
-        let saved: usize = streamed.iter().map(|matrix| held_bytes(&self.weights[matrix.tensor])).sum();
+        let saved: usize = streamed.iter().map(|matrix| streamable_bytes(&self.weights[matrix.tensor])).sum();
         let buffer = streamed.iter().map(|matrix| matrix.geometry.buffer_bytes).max().unwrap_or(0);
         let total = Weights::size(&self.weights);
-        (total - saved).saturating_add(size(&one_layer(streamed)) + readers(total) * buffer)
+        let columns: usize = streamed.iter().filter(|it| it.geometry.by_column).map(|it| it.geometry.units).sum();
+        let cache = size(&one_layer(streamed)) + readers(total) * buffer + columns * COLUMN_TABLE_BYTES;
+        (total - saved).saturating_add(cache)
     }
 }
 
@@ -142,14 +184,18 @@ impl Split {
     pub(crate) fn everything(graph: &Graph, source: &impl WeightSource, matrices: usize) -> Self {
         let (mut streamed, mut slots) = (Vec::new(), Counts::new());
         for node in graph.nodes() {
-            let (Op::Matmul(weight) | Op::ExpertMatmul(weight)) = node.op else { continue };
+            let weight = match node.op {
+                Op::Matmul(weight) | Op::ExpertMatmul(weight) => weight,
+                Op::SparseMatmul(op) if matches!(graph.node(node.inputs[0]).op, Op::Prune(_)) => op.weight,
+                _ => continue,
+            };
             let (info, tensor) = (graph.weight(weight), weight.index());
             let geometry = Geometry::of(info);
             let most = slots.entry(geometry.slot_bytes).or_default();
             *most = (*most).max(matrices * geometry.units);
-            streamed.push(Candidate { tensor, geometry, reader: source.stream(info).unwrap(), layer: 0 });
+            streamed.push(Candidate { tensor, geometry, reader: source.stream(info).ok(), layer: 0 });
         }
-        Self { weights: graph.weights().to_vec(), streamed, kept: Vec::new(), slots }
+        Self { weights: graph.weights().to_vec(), streamed, kept: Vec::new(), slots, strength: None }
     }
 }
 

@@ -11,6 +11,9 @@ const DECAY: f32 = 1.0 - 1.0 / 32.0;
 /// A victim is the least used among this many, which are taken in turn. Looking at more finds hardly a better one.
 const SAMPLE: usize = 256;
 
+/// The same for units below a size, which are evicted by the thousand in each step.
+const SMALL_SAMPLE: (usize, usize) = (32, 64 << 10);
+
 #[derive(Clone, Copy, Debug, Default)]
 struct Unit {
     class: usize,
@@ -70,6 +73,11 @@ impl Slots {
         true
     }
 
+    /// Whether `unit` is in the cache, or on its way.
+    pub(super) fn holds(&self, unit: usize) -> bool {
+        self.units[unit].slot.is_some()
+    }
+
     pub(super) fn unpin(&mut self, unit: usize) {
         let unit = &mut self.units[unit];
         unit.pins -= 1;
@@ -113,7 +121,7 @@ impl Class {
     fn victim(&mut self, units: &[Unit]) -> usize {
         let (len, mut best) = (self.holders.len(), None::<(f32, usize)>);
         let unpinned = (self.hand + 1..len).chain(0..=self.hand).filter(|&slot| units[self.holders[slot]].pins == 0);
-        for slot in unpinned.take(SAMPLE) {
+        for slot in unpinned.take(if self.slot_bytes < SMALL_SAMPLE.1 { SMALL_SAMPLE.0 } else { SAMPLE }) {
             let share = units[self.holders[slot]].share;
             best = best.filter(|&(least, _)| least <= share).or(Some((share, slot)));
             self.hand = slot;

@@ -1,7 +1,7 @@
 //! What a step needs of the cache, and when it gets it.
 //!
 //! Each matmul with a streamed matrix is a *demand*. Its units are known from the start if it is dense, and otherwise once
-//! the tokens are routed. Demands are *granted* in the plan's order, as soon as their units are known and can be pinned,
+//! the tokens are routed or their inputs pruned. Demands are *granted* in the plan's order, as soon as their units are known and can be pinned,
 //! and that starts the reads. So reading runs as far ahead of the arithmetic as the cache and the routing allow. The pins
 //! last until the demand's stage has finished.
 //!
@@ -15,20 +15,31 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::sync::{MutexGuard, PoisonError};
 
 use corewise_exec::Resumer;
-use corewise_graph::{Op, Operand, Plan, RowSet, Value};
+use corewise_graph::{Graph, Op, Operand, Plan, RowSet, Value};
+use corewise_kernels::{Rows, ScatteredColumns};
 
 use super::cache::{Cache, State, Stream, Waiter};
 use crate::weights::problem;
 use crate::{Error, Weights};
 
-/// One matmul's need for one streamed matrix. Its atomics change only under the cache's lock.
+/// The most tokens in a step whose choices the cache-aware mode sways. More need nearly every unit between them, so it would
+/// cost accuracy and save no read.
+const SWAYED_TOKENS: usize = 16;
+
+/// One matmul's need for one streamed matrix. Once it is known, its atomics change only under the cache's lock.
 #[derive(Debug)]
 struct Demand {
+    /// The matmul.
+    node: Value,
     matrix: usize,
     first_unit: usize,
     rows: RowSet,
     /// For experts: the routing table, and where the stage's tiles find their part of it.
     routing: Option<(Value, Operand)>,
+    /// The node that chooses its units: a route or a prune.
+    chooser: Option<Value>,
+    /// The step's tokens that it is for.
+    tokens: AtomicUsize,
     is_known: AtomicBool,
     /// By unit of the matrix, the rows that it is to multiply.
     counts: Box<[AtomicU32]>,
@@ -47,6 +58,8 @@ impl Demand {
 #[derive(Debug)]
 struct StageDemands {
     demands: Range<usize>,
+    /// The later demands whose inputs it prunes.
+    prunes: Vec<usize>,
     tiles: usize,
     unfinished: AtomicUsize,
 }
@@ -74,9 +87,19 @@ impl Order {
                         order.kept.push((node.rows, info.bytes() as u64));
                     }
                     let Some(matrix) = weights.streamed(tensor) else { continue };
-                    let routing = match node.op {
-                        Op::Matmul(_) => None,
-                        Op::ExpertMatmul(_) => Some((node.inputs[1], instruction.inputs[1])),
+                    let (routing, chooser) = match node.op {
+                        Op::Matmul(_) => (None, None),
+                        Op::ExpertMatmul(_) => {
+                            let table = node.inputs[1];
+                            (Some((table, instruction.inputs[1])), Some(plan.graph().node(table).inputs[0]))
+                        }
+                        Op::SparseMatmul(_) => {
+                            let prune =
+                                pruned_by(plan.graph(), node.inputs[0]).ok_or_else(|| problem(info, NOT_PRUNED))?;
+                            let stage = plan.stages().iter().position(|it| it.steps.iter().any(|it| it.value == prune));
+                            order.stages[stage.expect("every node has a stage")].prunes.push(order.demands.len());
+                            (None, Some(prune))
+                        }
                         _ => return Err(problem(info, "it is streamed, but this graph needs it in memory")),
                     };
                     let (geometry, first_unit) =
@@ -86,10 +109,25 @@ impl Order {
                         *slots = slots.checked_sub(geometry.units).ok_or_else(|| problem(info, TOO_MANY))?;
                     }
                     let (is_known, counts) = (false.into(), (0..geometry.units).map(|_| 0.into()).collect());
-                    order.demands.push(Demand { matrix, first_unit, rows: node.rows, routing, is_known, counts });
+                    order.demands.push(Demand {
+                        node: instruction.value,
+                        matrix,
+                        first_unit,
+                        rows: node.rows,
+                        routing,
+                        chooser,
+                        tokens: 0.into(),
+                        is_known,
+                        counts,
+                    });
                 }
             }
-            order.stages.push(StageDemands { demands: first..order.demands.len(), tiles: 0, unfinished: 0.into() });
+            order.stages.push(StageDemands {
+                demands: first..order.demands.len(),
+                prunes: Vec::new(),
+                tiles: 0,
+                unfinished: 0.into(),
+            });
         }
         let tiles = plan.tasks().iter().filter_map(|task| task.tile.as_ref());
         tiles.for_each(|tile| order.stages[tile.stage].tiles += 1);
@@ -97,12 +135,24 @@ impl Order {
     }
 }
 
+/// The prune whose result `input` is, rounded or gathered or as it is.
+fn pruned_by(graph: &Graph, input: Value) -> Option<Value> {
+    match graph.node(input).op {
+        Op::Prune(_) => Some(input),
+        Op::Quantize(_) | Op::Gather => pruned_by(graph, graph.node(input).inputs[0]),
+        _ => None,
+    }
+}
+
+const NOT_PRUNED: &str = "its columns are streamed, but this graph does not prune its inputs";
 const TOO_MANY: &str = "the cache cannot hold it with the matrices that it is fused with; raise the budget";
 
 /// A step's hold on the cache.
 pub(crate) struct StreamStep<'a> {
     cache: &'a Cache,
     order: &'a Order,
+    /// That of the cache-aware mode, if it sways this step.
+    strength: Option<f32>,
     is_complete: bool,
     _turn: MutexGuard<'a, ()>,
 }
@@ -119,12 +169,19 @@ impl<'a> StreamStep<'a> {
         state.needed_bytes += kept.map(|(_, bytes)| bytes).sum::<u64>();
         order.stages.iter().for_each(|stage| stage.unfinished.store(stage.tiles, Relaxed));
         for demand in &order.demands {
-            let (rows, is_dense) = (demand.rows.count(tokens, outputs), demand.routing.is_none());
+            let (rows, is_dense) = (demand.rows.count(tokens, outputs), demand.chooser.is_none());
+            demand.tokens.store(rows / demand.rows.count(1, 1), Relaxed);
             demand.counts.iter().for_each(|count| count.store(if is_dense { rows as u32 } else { 0 }, Relaxed));
             demand.is_known.store(is_dense || rows == 0, Relaxed);
         }
         cache.granted.store(0, Relaxed);
-        let step = Self { cache, order, is_complete: false, _turn };
+        let step = Self {
+            cache,
+            order,
+            strength: cache.strength.filter(|_| tokens <= SWAYED_TOKENS),
+            is_complete: false,
+            _turn,
+        };
         step.grant(state);
         step
     }
@@ -142,11 +199,12 @@ impl<'a> StreamStep<'a> {
         experts: impl Fn(Operand) -> E,
     ) -> Option<(usize, usize)> {
         self.order.stages[stage].demands.clone().rev().find_map(|index| {
-            let Demand { first_unit, routing, .. } = self.order.demands[index];
+            let demand @ &Demand { first_unit, routing, .. } = &self.order.demands[index];
             let is_lacking = |unit: &usize| !self.cache.is_ready(index, *unit);
             let unit = match routing {
                 Some((_, table)) => experts(table).map(|expert| first_unit + expert).filter(is_lacking).last(),
-                None => Some(first_unit).filter(is_lacking),
+                // Other tiles may still be adding columns, but those of this tile's rows are there, and await the grant.
+                None => demand.units().filter(is_lacking).last(),
             };
             unit.map(|unit| (index, unit))
         })
@@ -170,12 +228,48 @@ impl<'a> StreamStep<'a> {
         self.grant(state);
     }
 
-    /// Counts a tile of `stage` as finished. The last one makes room for later demands.
+    /// Takes note of the columns that some `rows` of the prune `node`, in `stage`, have kept.
+    pub(crate) fn pruned(&self, stage: usize, node: Value, rows: Rows<'_, f32>) {
+        let demands = self.order.stages[stage].prunes.iter().map(|&index| &self.order.demands[index]);
+        // One without rows is known from the start.
+        for demand in demands.filter(|demand| demand.chooser == Some(node) && !demand.is_known.load(Relaxed)) {
+            for (col, count) in demand.counts.iter().enumerate() {
+                count.fetch_add((0..rows.rows()).filter(|&row| rows.row(row)[col] != 0.0).count() as u32, Relaxed);
+            }
+        }
+    }
+
+    /// If the cache-aware mode sways the route or prune `node`, gives its strength, and sets `cached` for each expert or
+    /// column to the share of its matrices that the cache has.
+    pub(crate) fn sway(&self, node: Value, cached: &mut [f32]) -> Option<f32> {
+        let demands = self.order.demands.iter().filter(|demand| demand.chooser == Some(node));
+        let (strength, state) = (self.strength?, self.cache.lock());
+        let matrices = Some(demands.clone().count()).filter(|&count| count > 0)?;
+        cached.fill(0.0);
+        for demand in demands {
+            for (unit, cached) in (demand.first_unit..).zip(&mut *cached) {
+                *cached += f32::from(state.slots.holds(unit)) / matrices as f32;
+            }
+        }
+        Some(strength)
+    }
+
+    /// The columns that the step needs for the sparse matmul `node`, if they are streamed.
+    ///
+    /// # Safety
+    /// They are used only by a tile of `stage` that has not been [counted as finished](Self::finish_tile).
+    pub(crate) unsafe fn columns(&self, stage: usize, node: Value) -> Option<CachedColumns<'_>> {
+        let index = self.order.stages[stage].demands.clone().find(|&index| self.order.demands[index].node == node)?;
+        Some(CachedColumns { cache: self.cache, demand: &self.order.demands[index], index })
+    }
+
+    /// Counts a tile of `stage` as finished. The last one makes room for later demands, and completes those that it prunes for.
     pub(crate) fn finish_tile(&self, stage: usize) {
-        let StageDemands { demands, unfinished, .. } = &self.order.stages[stage];
-        // AcqRel orders every tile's reading of the slots before their next writing.
-        if !demands.is_empty() && unfinished.fetch_sub(1, AcqRel) == 1 {
+        let StageDemands { demands, prunes, unfinished, .. } = &self.order.stages[stage];
+        // AcqRel orders every tile's reading of the slots before their next writing, and its counts before the grant.
+        if !(demands.is_empty() && prunes.is_empty()) && unfinished.fetch_sub(1, AcqRel) == 1 {
             let mut state = self.cache.lock();
+            prunes.iter().for_each(|&index| self.order.demands[index].is_known.store(true, Relaxed));
             // A stage without rows may finish before its grant, but has no units either.
             self.order.demands[demands.clone()].iter().flat_map(Demand::units).for_each(|it| state.slots.unpin(it));
             self.grant(state);
@@ -195,9 +289,8 @@ impl<'a> StreamStep<'a> {
             if self.has_failed() || !demand.is_known.load(Relaxed) || !state.slots.try_pin(demand.units()) {
                 break;
             }
-            let rows: usize = demand.counts().map(|(_, count)| count as usize).sum();
-            if rows > 0 {
-                state.slots.observe(rows / demand.rows.count(1, 1), demand.counts());
+            if let tokens @ 1.. = demand.tokens.load(Relaxed) {
+                state.slots.observe(tokens, demand.counts());
             }
             for unit in demand.units() {
                 state.needed_bytes += self.cache.matrices[demand.matrix].unit_bytes();
@@ -206,6 +299,23 @@ impl<'a> StreamStep<'a> {
             self.cache.granted.store(index + 1, Release);
         }
         self.cache.notify(state);
+    }
+}
+
+/// The columns of one demand.
+pub(crate) struct CachedColumns<'a> {
+    cache: &'a Cache,
+    demand: &'a Demand,
+    index: usize,
+}
+
+impl ScatteredColumns for CachedColumns<'_> {
+    fn column(&self, col: usize) -> Option<&[u8]> {
+        let unit = self.demand.first_unit + col;
+        let is_pinned = self.cache.is_ready(self.index, unit) && self.demand.counts[col].load(Relaxed) > 0;
+        // SAFETY: a granted demand pins the units that it counts, until its stage has finished, which whoever made this
+        // has promised is later.
+        is_pinned.then(|| unsafe { self.cache.slot(self.demand.matrix, unit) })
     }
 }
 

@@ -44,6 +44,9 @@ impl TileRun<'_> {
             Op::Matmul(weight) => {
                 kernels::matmul(isa, matrix(*weight, cols.clone()), self.input_bytes(instruction, 0), out());
             }
+            Op::Prune(keep) => self.prune(*keep, instruction, out(), scratch()),
+            Op::SparseMatmul(op) => self.sparse_matmul(op, instruction, out(), scratch()),
+            Op::SumParts(parts) => self.sum_parts(*parts, instruction, out()),
             Op::AddBias(bias) => self.with_vector(vector(*bias), Elementwise::AddRow, input(0), out()),
             Op::MulVector(factors) => match vector(*factors) {
                 &[factor] => map(Elementwise::Scale(factor)),
@@ -73,7 +76,8 @@ impl TileRun<'_> {
                     Scoring::TopSoftmax => Scores::Softmax { of_all: false },
                     Scoring::Sigmoid { bias, normalize } => Scores::Sigmoid { bias: bias.map(vector), normalize },
                 };
-                self.each_row(out(), |index, out| experts::route(scores, input(0).row(index), out));
+                let sway = self.sway(instruction, &mut scratch()[..input(0).cols()]).map(|(it, cached)| (it, &*cached));
+                self.each_row(out(), |index, out| experts::route(scores, sway, input(0).row(index), out));
             }
             Op::SortPairs(count) => {
                 experts::sort_pairs(*count, input(0), out(), scratch());

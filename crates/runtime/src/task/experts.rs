@@ -41,13 +41,27 @@ pub(super) enum Scores<'a> {
     Sigmoid { bias: Option<&'a [f32]>, normalize: Option<f32> },
 }
 
-/// Chooses one token's experts.
-pub(super) fn route(scores: Scores<'_>, logits: &[f32], out: &mut [f32]) {
+/// At full strength, the share of the range of a token's scores by which a cached expert ranks higher.
+const CACHED_BONUS: f32 = 0.5;
+
+/// Chooses one token's experts. The cache-aware mode's `sway` is its strength, and how much of each expert is cached. It
+/// changes ranks but no weight (Skliar et al., 2024).
+pub(super) fn route(scores: Scores<'_>, sway: Option<(f32, &[f32])>, logits: &[f32], out: &mut [f32]) {
     let choices: &mut [Choice] = bytemuck::cast_slice_mut(out);
     let sigmoid = |expert: usize| 1.0 / (1.0 + (-logits[expert]).exp());
     let score = |expert: usize| match scores {
         Scores::Sigmoid { bias: Some(bias), .. } => sigmoid(expert) + bias[expert],
         Scores::Sigmoid { bias: None, .. } | Scores::Softmax { .. } => logits[expert],
+    };
+
+    // The best expert counts as cached, and so stays the best.
+    let sway = sway.map(|(strength, cached)| {
+        let (least, most) = (0..logits.len()).map(score).fold((f32::MAX, f32::MIN), |(a, b), x| (a.min(x), b.max(x)));
+        (CACHED_BONUS * strength * (most - least), most, cached)
+    });
+    let score = |expert: usize| match (score(expert), sway) {
+        (score, Some((bonus, most, cached))) => score + bonus * if score == most { 1.0 } else { cached[expert] },
+        (score, None) => score,
     };
 
     let (best, mut finite) = (&mut [(f32::NEG_INFINITY, 0); MAX_ACTIVE_EXPERTS][..choices.len()], true);
@@ -67,7 +81,7 @@ pub(super) fn route(scores: Scores<'_>, logits: &[f32], out: &mut [f32]) {
         return;
     }
 
-    let relative = |logit: f32| (logit - best[0].0).exp();
+    let relative = |logit: f32| (logit - logits[best[0].1]).exp();
     for (choice, &(_, expert)) in choices.iter_mut().zip(&*best) {
         let weight = if let Scores::Softmax { .. } = scores { relative(logits[expert]) } else { sigmoid(expert) };
         *choice = Choice { expert: expert as u32, weight };

@@ -10,6 +10,7 @@ mod dispatch;
 mod experts;
 mod fault;
 mod recurrent;
+mod sparse;
 mod streamed;
 
 use std::ops::Range;

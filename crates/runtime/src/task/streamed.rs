@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use corewise_exec::Suspender;
-use corewise_graph::{Op, Operand};
+use corewise_graph::{Instruction, Op, Operand};
 use corewise_kernels::Rows;
 
 use super::{StepData, TileRun, experts};
@@ -26,9 +26,13 @@ impl StepData<'_> {
             }
             for instruction in &run.stage.steps {
                 run.execute(instruction);
-                if let Op::SortPairs(_) = self.plan.graph().node(instruction.value).op {
-                    let counts = || run.experts_in(instruction.output).map(|(expert, rows)| (expert, rows.len()));
-                    step.routed(instruction.value, counts);
+                match self.plan.graph().node(instruction.value).op {
+                    Op::SortPairs(_) => {
+                        let counts = || run.experts_in(instruction.output).map(|(expert, rows)| (expert, rows.len()));
+                        step.routed(instruction.value, counts);
+                    }
+                    Op::Prune(_) => step.pruned(tile.stage, instruction.value, run.between(instruction.output).cast()),
+                    _ => {}
                 }
             }
         }
@@ -39,8 +43,19 @@ impl StepData<'_> {
 impl TileRun<'_> {
     /// Each expert in this tile's part of a routing table, with its rows. Use it only between instructions.
     fn experts_in(&self, table: Operand) -> impl Iterator<Item = (usize, Range<usize>)> {
-        let (start, rows, row_bytes, stride) = self.view(table);
-        // SAFETY: the region is in bounds and declared, so no other task writes it, and no instruction is under way.
-        experts::runs(unsafe { Rows::<u8>::from_raw(start, rows, row_bytes, stride) }.cast())
+        experts::runs(self.between(table).cast())
+    }
+
+    /// An operand's rows. Use them only between instructions.
+    fn between(&self, operand: Operand) -> Rows<'_, u8> {
+        let (start, rows, row_bytes, stride) = self.view(operand);
+        // SAFETY: the region is in bounds, and declared or this worker's scratch, so no other task writes it, and no
+        // instruction is under way.
+        unsafe { Rows::from_raw(start, rows, row_bytes, stride) }
+    }
+
+    /// If the cache-aware mode sways this route or prune: its strength, and in `room` how much of each choice is cached.
+    pub(super) fn sway<'a>(&self, instruction: &Instruction, room: &'a mut [f32]) -> Option<(f32, &'a mut [f32])> {
+        Some((self.data.stream?.sway(instruction.value, room)?, room))
     }
 }

@@ -57,7 +57,14 @@ pub(super) fn all_values(model: &Model, tokens: &[u32], context: Option<[&Matrix
                     let ones = vec![1.0; *len];
                     x.chunks(*len).flat_map(|x| norm(x, *kind, weight.first().unwrap_or(&ones), *eps)).collect()
                 }
-                Op::Matmul(_) => weight.iter().map(|w| dot(w, x)).collect(),
+                Op::Prune(keep) => {
+                    let mut order: Vec<usize> = (0..x.len()).collect();
+                    order.sort_by(|&a, &b| x[b].abs().total_cmp(&x[a].abs()));
+                    let mut kept = vec![0.0; x.len()];
+                    order[..*keep].iter().for_each(|&index| kept[index] = x[index]);
+                    kept
+                }
+                Op::Matmul(_) | Op::SparseMatmul(_) => weight.iter().map(|w| dot(w, x)).collect(),
                 Op::AddBias(_) => zip(&weight[0], |a, b| a + b),
                 Op::MulVector(_) => zip(&weight[0], |a, b| a * b),
                 Op::Add => zip(&inputs[1][position], |a, b| a + b),

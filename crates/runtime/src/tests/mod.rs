@@ -8,6 +8,7 @@ mod footprints;
 mod interpreter;
 mod outside;
 mod pages;
+mod pruning;
 mod random_graph;
 mod sharing;
 mod shuffle;

@@ -145,6 +145,7 @@ impl<'a> Maker<'a> {
         let part = if width % 32 == 0 && self.random.below(3) == 0 { 32 } else { width };
         let other_width = self.width();
         let value = match self.random.below(21) {
+            0 if self.random.below(2) == 0 => return self.pruned(x, width),
             0..3 => return Ok((self.project(x, width, other_width)?, other_width)),
             3 | 4 => return self.attention(x, width),
             5 => return Ok((self.g.custom(x, Arc::new(Reverse), other_width)?, other_width)),
@@ -314,6 +315,28 @@ impl<'a> Maker<'a> {
         // A second reader of the routing, which may need rows that the first does not.
         self.values.push((self.g.combine(mixed, routing)?, inner));
         Ok((self.g.combine(changes, routing)?, outer))
+    }
+
+    /// What it prunes waits for `x`, but comes from a table: rounding must not change which inputs are kept.
+    fn pruned(&mut self, x: Value, width: usize) -> Result<(Value, usize), Error> {
+        let (inner, outer) = (self.random.pick(&[43, 64, 576]), self.width());
+        let name = self.store(DType::F32, VOCABULARY * width, 1.0);
+        let exact = self.g.matrix(&name, DType::F32, VOCABULARY, width).and_then(|table| self.g.embed(table))?;
+        let exact = self.g.scale(x, 0.0).and_then(|zeros| self.g.add(exact, zeros))?;
+        let kept = self.g.prune(exact, 1 + self.random.below(width))?;
+        let mut project = |x, from: usize, to| {
+            let weight = loop {
+                let (name, dtype) = self.store_matrix(to, from, (3.0 / from as f32).sqrt());
+                if let Ok(weight) = self.g.matrix_by_column(&name, dtype, to, from) {
+                    break weight;
+                }
+            };
+            self.g.sparse_matmul(x, weight)
+        };
+        let (first, second) = (project(kept, width, inner)?, project(kept, width, inner)?);
+        let last = project(first, inner, outer)?;
+        self.values.push((second, inner));
+        Ok((last, outer))
     }
 
     /// Weights from `-size` to `size`.

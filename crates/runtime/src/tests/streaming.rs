@@ -12,6 +12,7 @@ use proptest::prelude::*;
 
 use super::checks::EXECUTORS;
 use super::pages::{allocations, feed, text};
+use super::pruning::pruned_layers;
 use super::random_graph::{Maker, Model, Random, VOCABULARY};
 use crate::stream::Split;
 use crate::{Error, KvPool, MatrixReader, Residency, Runtime, RuntimeBuilder, Sequence, WeightSource, Weights};
@@ -20,7 +21,7 @@ type Failure = Box<dyn StdError + Send + Sync>;
 
 /// How a read goes wrong.
 #[derive(Clone, Copy, Debug)]
-enum Mishap {
+pub(super) enum Mishap {
     Error,
     Short,
     Panic,
@@ -37,11 +38,11 @@ struct Disk {
     mishap: Mishap,
 }
 
-struct Source(Arc<Disk>);
-struct Reader(Arc<Disk>, String);
+pub(super) struct Source(Arc<Disk>);
+struct Reader(Arc<Disk>, Vec<u8>);
 
 impl Source {
-    fn new(model: &Model, mishap: Mishap) -> Self {
+    pub(super) fn new(model: &Model, mishap: Mishap) -> Self {
         let (reads, bytes, allocations) = Default::default();
         let (tensors, bad_read) = (model.tensors.clone(), usize::MAX.into());
         Self(Arc::new(Disk { tensors, reads, bytes, allocations, bad_read, mishap }))
@@ -54,7 +55,11 @@ impl WeightSource for Source {
     }
 
     fn stream(&self, matrix: &WeightInfo) -> Result<Box<dyn MatrixReader>, Failure> {
-        Ok(Box::new(Reader(self.0.clone(), matrix.name.clone())))
+        Ok(Box::new(Reader(self.0.clone(), self.0.tensors[&matrix.name].clone())))
+    }
+
+    fn spill(&self, columns: &[u8]) -> Result<Box<dyn MatrixReader>, Failure> {
+        Ok(Box::new(Reader(self.0.clone(), columns.to_vec())))
     }
 }
 
@@ -72,18 +77,18 @@ impl MatrixReader for Reader {
                 Mishap::Panic => std::panic::resume_unwind(Box::new(())),
             };
         }
-        out.copy_from_slice(&disk.tensors[&self.1][bytes]);
+        out.copy_from_slice(&self.1[bytes]);
         Ok(out)
     }
 }
 
-fn builder(model: &Model, weights: Weights, executor: usize) -> (RuntimeBuilder, Arc<Weights>) {
+pub(super) fn builder(model: &Model, weights: Weights, executor: usize) -> (RuntimeBuilder, Arc<Weights>) {
     let weights = Arc::new(weights);
     (Runtime::builder(model.graph.clone(), weights.clone(), EXECUTORS[executor].clone()), weights)
 }
 
 /// The bits of all outputs of a prompt in three steps, one of which wants none, and of some single tokens.
-fn outputs(runtime: &mut Runtime, model: &Model) -> Result<Vec<u32>, Error> {
+pub(super) fn outputs(runtime: &mut Runtime, model: &Model) -> Result<Vec<u32>, Error> {
     let (mut cache, mut bits) = (KvPool::for_graph(&model.graph, KvType::F16).cache(), Vec::new());
     for (len, stride, wanted) in [(9, 2, 0), (70, 3, 1), (5, 7, 5), (1, 1, 1), (2, 11, 1), (1, 1, 1)] {
         cache.reserve(len as usize)?;
@@ -113,7 +118,7 @@ fn layered(is_mixture: bool) -> Model {
     maker.finish(x.0)
 }
 
-fn residency(model: &Model, source: &impl WeightSource) -> Residency {
+pub(super) fn residency(model: &Model, source: &impl WeightSource) -> Residency {
     Residency::new(model.graph.weights(), &[&model.graph], source)
 }
 
@@ -145,7 +150,7 @@ proptest! {
 
 #[test]
 fn every_budget_is_kept_and_gives_the_same_bits() {
-    for model in [layered(true), layered(false)] {
+    for model in [layered(true), layered(false), pruned_layers()] {
         let source = Source::new(&model, Mishap::Error);
         let (minimum, total) = (residency(&model, &source).minimum(), Weights::size(model.graph.weights()));
         let error = Weights::load_within(residency(&model, &source), minimum - 1, &source, &EXECUTORS[0]).unwrap_err();
@@ -163,7 +168,12 @@ fn every_budget_is_kept_and_gives_the_same_bits() {
             assert!(outputs(&mut runtime, &model).unwrap() == expected);
             let streaming = weights.streaming().unwrap();
             assert!(streaming.resident + streaming.cache <= budget as u64);
-            assert_eq!(streaming.read, source.0.bytes.load(Relaxed) as u64);
+            // Columns that lie close together are read with those between them.
+            let (read, has_gaps) = (
+                source.0.bytes.load(Relaxed) as u64,
+                model.graph.weights().iter().any(|it| it.column_layout().is_some()),
+            );
+            assert!(streaming.read == read || has_gaps && streaming.read < read);
             rates.push(streaming.hit_rate().unwrap());
 
             let mut read = Vec::new();
@@ -185,7 +195,7 @@ fn a_matrix_that_cannot_be_streamed_is_named() {
 #[test]
 fn a_bad_read_fails_its_step_with_the_cause_and_leaves_nothing_behind() {
     let mishaps = [(Mishap::Error, "on fire"), (Mishap::Short, "did not deliver"), (Mishap::Panic, "panicked")];
-    for model in [layered(true), layered(false)] {
+    for model in [layered(true), layered(false), pruned_layers()] {
         let (pool, tokens) = (KvPool::for_graph(&model.graph, KvType::F16), text(20, 3));
         let expected = feed(&mut model.runtime(0).build().unwrap(), &mut pool.cache(), &tokens);
         for (executor, (mishap, cause)) in mishaps.into_iter().enumerate() {
@@ -220,7 +230,7 @@ fn runtimes_on_different_executors_take_turns_with_one_cache() {
 
 #[test]
 fn a_warm_step_that_reads_allocates_nothing_on_any_thread() {
-    for model in [layered(true), layered(false)] {
+    for model in [layered(true), layered(false), pruned_layers()] {
         let source = Source::new(&model, Mishap::Error);
         let (mut runtime, _) = within(&model, &source, residency(&model, &source).minimum(), 0);
         let (mut cache, tokens) = (KvPool::for_graph(&model.graph, KvType::F16).cache(), text(30, 5));

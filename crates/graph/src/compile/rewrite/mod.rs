@@ -3,6 +3,7 @@
 mod gather_early;
 mod quantize_inputs;
 mod split_attention;
+mod split_sparse;
 
 use super::properties::Properties;
 use super::{Options, Target};
@@ -11,14 +12,15 @@ use crate::{Graph, Node, Op, Value};
 type Rewrite = fn(&Graph, &Options, &Target) -> Graph;
 
 /// In the order in which they run.
-const REWRITES: &[Rewrite] = &[gather_early::rewrite, split_attention::rewrite, quantize_inputs::rewrite];
+const REWRITES: &[Rewrite] =
+    &[gather_early::rewrite, split_attention::rewrite, split_sparse::rewrite, quantize_inputs::rewrite];
 
 pub(super) fn apply(graph: &Graph, options: &Options, target: &Target) -> Graph {
     REWRITES.iter().fold(drop_unused(graph), |graph, rewrite| rewrite(&graph, options, target))
 }
 
 /// Copies a graph node by node.
-struct Rebuilder<'a> {
+pub(crate) struct Rebuilder<'a> {
     old: &'a Graph,
     nodes: Vec<Node>,
     /// For each old value so far, the new one that stands for it.
@@ -27,7 +29,7 @@ struct Rebuilder<'a> {
 
 impl<'a> Rebuilder<'a> {
     /// `replace` gets each node with its inputs renamed, pushes what it likes, and returns what stands for the node.
-    fn run(old: &'a Graph, mut replace: impl FnMut(&mut Self, Value, Node) -> Value) -> Graph {
+    pub(crate) fn run(old: &'a Graph, mut replace: impl FnMut(&mut Self, Value, Node) -> Value) -> Graph {
         let mut this = Self { old, nodes: Vec::new(), renamed: Vec::new() };
         for (index, node) in old.nodes.iter().enumerate() {
             let inputs = node.inputs.iter().map(|input| this.renamed[input.0]).collect();
@@ -37,13 +39,13 @@ impl<'a> Rebuilder<'a> {
         this.finish()
     }
 
-    fn push(&mut self, node: Node) -> Value {
+    pub(crate) fn push(&mut self, node: Node) -> Value {
         self.nodes.push(node);
         Value(self.nodes.len() - 1)
     }
 
     /// A node that applies `op` to `input`, and is like it in all else.
-    fn derived(&self, op: Op, input: Value) -> Node {
+    pub(crate) fn derived(&self, op: Op, input: Value) -> Node {
         Node { op, inputs: vec![input], ..self.nodes[input.0].clone() }
     }
 
