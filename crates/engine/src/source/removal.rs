@@ -50,7 +50,14 @@ enum Entry {
 impl Removal {
     /// Finds what `name` stands for in the cache. It never means a local path.
     pub fn plan(name: &str) -> Result<Self> {
-        let repo = Repo::parse(name, &environment::endpoint()).ok_or_else(|| Error::NotARepository(name.into()))?;
+        // `:latest`, or the page of some file, loads the repository's model, but does not mean all of the repository.
+        let is_exact = |repo: &Repo| {
+            let last_part = if repo.names_revision { repo.revision.clone() } else { repo.to_string() };
+            repo.tag.is_some() || name.trim().trim_end_matches('/').ends_with(&last_part)
+        };
+        let repo = Repo::parse(name, &environment::endpoint())
+            .filter(is_exact)
+            .ok_or_else(|| Error::NotARepository(name.into()))?;
         let (cache, refuse) = (Cache::of(&repo), |problem: String| Error::Hub { repo: repo.to_string(), problem });
         match cache.folder.symlink_metadata() {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {

@@ -127,6 +127,9 @@ fn rm_removes_nothing_in_doubt() {
     for name in ["tiny", "test/..", "test/tiny/..", "test/tiny@../..", "test/tiny:", "test/*"] {
         refused(&hub, &format!("rm -y {name}"), &["not a repository's name"]);
     }
+    for name in ["test/tiny:latest", "hf://test/tiny/README.md", "hf.co/test/tiny/blob/main/README.md"] {
+        refused(&hub, &format!("rm -y {name}"), &["not a repository's name"]);
+    }
     hub.call("rm -y").arg(hub.snapshot(FILE)).fails(1, &["not a repository's name"]);
     let lock = File::open(hub.home.path().join(format!(".locks/models--test--tiny/{}.lock", hub.hash(FILE)))).unwrap();
     lock.lock().unwrap();
