@@ -77,12 +77,50 @@ fn attend(criterion: &mut Criterion, isa: Isa) {
     }
 }
 
+/// Decode over pages that are too many for the caches, and lie as a model's do. It counts multiply-adds.
+fn attend_from_memory(criterion: &mut Criterion, isa: Isa) {
+    const PAGES: usize = 64;
+    const PAGE_BYTES: usize = 2 << 20;
+    let mut group = criterion.benchmark_group("attention-from-memory");
+    for (head_dim, queries) in [(64, 1), (64, 2), (64, 4), (64, 8), (128, 3), (256, 4)] {
+        let (spec, values) = (AttentionSpec::new(head_dim, queries), floats(PAGE_POSITIONS * head_dim));
+        let (width, mut scratch) = (spec.group_width(), vec![0.0; spec.scratch_len()]);
+        group.throughput(Throughput::Elements((2 * width * PAGES * PAGE_POSITIONS) as u64));
+        for &kv_type in KvType::ALL {
+            let (len, mut head) = (kv_type.half_bytes(head_dim), 0);
+            let (queries, mut out, mut memory) = (floats(width), vec![0.0; width], None);
+            let heads = PAGE_BYTES / (2 * len);
+            group.bench_function(format!("{head_dim}x{}/{kv_type}", width / head_dim), |bencher| {
+                let memory: &Vec<u8> = memory.get_or_insert_with(|| {
+                    let mut bytes = vec![0; 2 * len];
+                    for (half, bytes) in [KvHalf::Keys, KvHalf::Values].into_iter().zip(bytes.chunks_mut(len)) {
+                        KvSlots::new(kv_type, half, head_dim, bytes, 0..PAGE_POSITIONS)
+                            .write(isa, Rows::new(&values, head_dim));
+                    }
+                    bytes.repeat(PAGES * heads)
+                });
+                bencher.iter(|| {
+                    head = (head + 1) % heads;
+                    let page = |index: usize| {
+                        let (keys, values) = memory[(index * heads + head) * 2 * len..][..2 * len].split_at(len);
+                        KvHead::new(keys, values)
+                    };
+                    let queries = Queries::new(Rows::new(&queries, width), PAGES * PAGE_POSITIONS - 1, 0);
+                    let (pages, out) = (Pages::new(kv_type, PAGES * PAGE_POSITIONS, &page), black_box(&mut out));
+                    attention(isa, &spec, queries, pages, RowsMut::new(out, width), &mut scratch);
+                });
+            });
+        }
+    }
+}
+
 fn main() -> Result<(), corewise_kernels::Error> {
     let isa = env::var("COREWISE_ISA").map_or_else(|_| Ok(Isa::best()), |name| name.parse())?;
     let brief = Criterion::default().warm_up_time(Duration::from_millis(200)).measurement_time(Duration::from_secs(1));
     let mut criterion = brief.sample_size(20).nresamples(10_000).configure_from_args();
     matmuls(&mut criterion, isa);
     attend(&mut criterion, isa);
+    attend_from_memory(&mut criterion, isa);
     criterion.final_summary();
     Ok(())
 }

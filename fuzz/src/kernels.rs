@@ -1,5 +1,6 @@
 //! Each kernel on each ISA against its scalar reference, on arbitrary bytes, shapes and extremes.
 
+mod approximations;
 mod recurrences;
 mod sparse;
 
@@ -24,6 +25,8 @@ pub fn kernels(bytes: &[u8]) -> bool {
             recurrences::convolution,
             recurrences::delta,
             sparse::multiply,
+            approximations::rotate,
+            approximations::choose,
         ])(&mut input),
     }
     true

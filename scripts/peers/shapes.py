@@ -1,4 +1,4 @@
-"""GGUF files of random weights in the shapes of Qwen3.5, Gemma 4 and gpt-oss, for timing.
+"""GGUF files of random weights in the shapes of Llama 3, Qwen3.5, Gemma 4 and gpt-oss, for timing.
 
 Converting and quantising billions of weights would take many minutes. Instead, a dry run of llama.cpp's quantiser gives
 each tensor's type, and each is filled from a small pool of blocks that llama.cpp has quantised to that type.
@@ -137,7 +137,23 @@ def gpt_oss_slice(out: Any) -> Tensors:
     return tensors
 
 
+def llama3b_slice(out: Any) -> Tensors:
+    """Two of Llama-3.2-3B's 28 layers, with a fourteenth of its vocabulary too, so that a deep context is soon read."""
+    hidden, layers, heads, kv_heads, head_dim, width, vocab = 3072, 2, 24, 8, 128, 8192, 9216
+    add_sizes(out, hidden, layers, heads, kv_heads, head_dim, theta=500_000)
+    out.add_feed_forward_length(width)
+    out.add_rope_dimension_count(head_dim)
+    modules: Tensors = {"attn_norm": (hidden,), "ffn_norm": (hidden,)} | feed_forward(hidden, width)
+    modules |= {"attn_q": (hidden, hidden), "attn_output": (hidden, hidden)}
+    modules |= {"attn_k": (kv_heads * head_dim, hidden), "attn_v": (kv_heads * head_dim, hidden)}
+    tensors: Tensors = {"token_embd.weight": (vocab, hidden), "output_norm.weight": (hidden,)}
+    for layer in range(layers):
+        tensors |= in_layer(layer, modules)
+    return tensors
+
+
 SHAPES = {
+    "llama3b-slice": ("llama", llama3b_slice),
     "qwen35-2b-shape": ("qwen35", qwen35_2b),
     "gemma4-e2b-shape": ("gemma4", gemma4_e2b),
     "qwen35-moe-slice": ("qwen35moe", qwen35_moe_slice),

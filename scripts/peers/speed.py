@@ -5,6 +5,7 @@ The first run builds Corewise and compiles llama.cpp for this CPU. After that, k
 
 Workloads:  prefill  512 prompt tokens          decode  64 tokens from an empty cache
             deep     32 tokens after 4,096      busy    32 tokens while another process spins on one CPU
+            deepest  32 tokens after 16,384
 
 The engines run in turn, backwards in every other round. A figure is the median over the rounds, with their range, and
 a ratio is taken within each round. A peer has two settings (llama.cpp's flash attention, ik_llama.cpp's repacking): it
@@ -43,6 +44,7 @@ WORKLOADS = [
     Workload("prefill", "prefill", 512),
     Workload("decode", "decode", 64),
     Workload("deep", "decode", 32, depth=4096),
+    Workload("deepest", "decode", 32, depth=16384),
     Workload("busy", "decode", 32, busy=True),
 ]
 # One setting of one engine. It runs workloads of one depth, prefill first, and gives the tokens per second of each.

@@ -78,26 +78,26 @@ impl Batch {
         self.driver.running[sequence].history.snapshot();
     }
 
-    /// Has `tokens` appended to a sequence, and if `logits` is set, has the [logits](Self::logits) after them kept.
+    /// Has `tokens` appended to a sequence, and if `logits` is set, has the [logits](Self::logits) after them kept. A single
+    /// token counts as decoded, where [approximations](crate::Approximations) tell that from a prompt's.
     pub fn feed(&mut self, sequence: usize, tokens: &[u32], logits: bool) -> Result<()> {
         Task::Score.check(self.model().kind())?;
         let held = self.tokens(sequence).len();
         self.model().limits.check(held, tokens)?;
         let completion = self.rewind(sequence, held);
         completion.history.tokens.extend_from_slice(tokens);
-        completion.history.decodes_from = if tokens.len() == 1 { held } else { usize::MAX };
         completion.goal = if logits { Goal::Logits(Vec::new()) } else { Goal::Prefill };
         completion.active = true;
+        self.driver.decode_from(sequence, (tokens.len() == 1).then_some(held));
         Ok(())
     }
 
     /// Has each of `tokens` after the first scored, and all but the last appended.
-    pub(crate) fn score(&mut self, sequence: usize, tokens: &[u32]) -> Result<()> {
+    pub(crate) fn score(&mut self, sequence: usize, tokens: &[u32], as_answer: bool) -> Result<()> {
         let held = self.tokens(sequence).len();
         self.feed(sequence, tokens, false)?;
-        let is_decoding = self.driver.limits.tokens == 1;
+        self.driver.decode_from(sequence, (as_answer || self.driver.limits.tokens == 1).then_some(held));
         let completion = &mut self.driver.running[sequence];
-        completion.history.decodes_from = if is_decoding { held } else { usize::MAX };
         completion.history.tokens.pop();
         completion.scoring = Some(Scoring::new(held, tokens, 0));
         completion.active = tokens.len() > 1;
@@ -120,9 +120,9 @@ impl Batch {
         let pairs = self.tokens(sequence).iter().zip(generation.tokens());
         // Logits are not kept, so the last token runs again.
         let common = pairs.take_while(|(held, wanted)| held == wanted).count().min(generation.tokens().len() - 1);
+        let common = common.min(self.driver.running[sequence].history.prompt_like());
         let Completion { history, reuse, goal, active, .. } = self.rewind(sequence, common);
         history.tokens.extend_from_slice(&generation.tokens()[common..]);
-        history.decodes_from = history.tokens.len();
         if history.pool().needs_snapshots() {
             *reuse = Reuse::of(prompt, Scope::default());
             reuse.snapshot_turns(prompt);
@@ -131,6 +131,8 @@ impl Batch {
         let cached = if history.source.is_some() { generation.source().len() } else { history.cache.len() };
         *active = generation.finish().is_none();
         *goal = Goal::answer(generation, history.pool());
+        let prompt_len = history.tokens.len();
+        self.driver.decode_from(sequence, Some(prompt_len));
         Ok(cached)
     }
 

@@ -217,7 +217,13 @@ impl ModelBuilder {
         settings.kv_type = self.kv_type.unwrap_or_else(|| Self::default_kv_type(&description));
         let context = self.context.unwrap_or(description.context_length());
         let limits = Limits { context, vocab_size: description.vocab_size() };
+        settings.approximations = settings.approximations.with_defaults(description.graph(), settings.kv_type);
         let graph = Arc::new(description.graph().approximate(&settings.approximations).map_err(Error::Approximation)?);
+        let Approximations { attention_budget, kv_limit, .. } = settings.approximations;
+        for (name, positions) in [("attention_budget", attention_budget), ("kv_limit", kv_limit)] {
+            let (positions, most) = (positions.unwrap_or(0), context.max(description.context_length()));
+            require(positions <= most, name, positions, "at most the model's context length")?;
+        }
         let source_graph = description.encoder_graph().cloned().map(Arc::new);
         let draft = self.draft.as_ref().map(|source| self.load_draft(source, checkpoint, description.kind()));
         let draft = draft.transpose()?.map(Arc::new);

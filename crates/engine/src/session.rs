@@ -46,9 +46,21 @@ impl Session {
     }
 
     /// Calls `report` with the log-probability of each of `tokens` after the first, given the session's tokens and
-    /// those before it. All but the last are appended.
-    pub fn score(&mut self, tokens: &[u32], mut report: impl FnMut(f64)) -> Result<()> {
-        self.0.score(0, tokens)?;
+    /// those before it. All but the last are appended. In steps of one token, it is
+    /// [`score_decoded`](Self::score_decoded).
+    pub fn score(&mut self, tokens: &[u32], report: impl FnMut(f64)) -> Result<()> {
+        self.0.score(0, tokens, false)?;
+        self.report_scores(report)
+    }
+
+    /// The same as if the model had written `tokens`, so with the [approximations](crate::Approximations) that prompts
+    /// are spared. It gives the bits of steps of one token, in steps of any size.
+    pub fn score_decoded(&mut self, tokens: &[u32], report: impl FnMut(f64)) -> Result<()> {
+        self.0.score(0, tokens, true)?;
+        self.report_scores(report)
+    }
+
+    fn report_scores(&mut self, mut report: impl FnMut(f64)) -> Result<()> {
         while !self.0.is_idle() {
             let outcome = self.0.step(|_, _| ());
             self.0.take_scores(0).into_iter().for_each(|score| report(score.chosen));

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use corewise_kernels::{ActivationType, ColumnLayout, DType};
 
-use crate::Op;
+use crate::{KvRetention, Op};
 
 /// The result of one node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -124,6 +124,24 @@ pub enum RecurrentLayer {
         /// Features of a value, and columns of a matrix.
         value_dim: usize,
     },
+    /// The last token's queries, and the pages that they chose for the next token. A sequence can go on without it.
+    #[non_exhaustive]
+    Lookahead {
+        /// Key/value heads.
+        heads: usize,
+        /// The floats for each.
+        floats: usize,
+    },
+    /// The attention that each position of a limited cache has drawn. It cannot undo draft tokens.
+    #[non_exhaustive]
+    Tally {
+        /// The layer of the cache.
+        kv_layer: usize,
+        /// Key/value heads.
+        heads: usize,
+        /// The most positions that each holds.
+        positions: usize,
+    },
 }
 
 /// Which rows a value has.
@@ -214,6 +232,7 @@ pub struct Graph {
     pub(crate) weights: Vec<WeightInfo>,
     pub(crate) kv_layers: Vec<KvLayer>,
     pub(crate) kv_windows: Vec<Option<usize>>,
+    pub(crate) kv_retention: KvRetention,
     pub(crate) recurrent_layers: Vec<RecurrentLayer>,
     pub(crate) context_layers: Vec<KvLayer>,
     pub(crate) inputs: Vec<Input>,
@@ -252,7 +271,12 @@ impl Graph {
         &self.kv_windows
     }
 
-    /// The state of its convolutions and delta rules.
+    /// What the others keep.
+    pub fn kv_retention(&self) -> KvRetention {
+        self.kv_retention
+    }
+
+    /// The state of its convolutions and delta rules, and of its approximations.
     pub fn recurrent_layers(&self) -> &[RecurrentLayer] {
         &self.recurrent_layers
     }

@@ -13,6 +13,7 @@ mod error;
 mod ir;
 mod op;
 mod plan;
+mod retention;
 
 pub use approximate::Approximations;
 pub use builder::{Attention, DeltaRule, GraphBuilder, Kv, MAX_ACTIVE_EXPERTS, MAX_INPUTS, MAX_TAPS, Routing};
@@ -21,5 +22,6 @@ pub use corewise_kernels::{Activation, DType, Mask, RelativeBias, RopePairs, Row
 pub use custom::{CustomNode, CustomOp, Footprint, Operands, Reads, TileOp};
 pub use error::Error;
 pub use ir::{Graph, Input, KvLayer, Layout, Node, Pairs, RecurrentLayer, RowSet, Value, Weight, WeightInfo};
-pub use op::{AttentionOp, HeadOrder, KvSource, Lookup, Op, Scoring, SparseMatmul};
+pub use op::{AttentionOp, HeadOrder, KvSource, Lookahead, Lookup, Op, Scoring, SelectionOp, SparseMatmul, TallyOp};
 pub use plan::{Access, Buffer, Instruction, Location, Operand, Pass, Plan, Stage, TaskNode, Tile, Work};
+pub use retention::{KvLimit, KvRetention, PageBudget};

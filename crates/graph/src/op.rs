@@ -9,7 +9,7 @@ use corewise_kernels::{
     Activation, ActivationType, AttentionSpec, ColumnLayout, KvHalf, NormKind, RopePairs, SPARSE_TOKENS,
 };
 
-use crate::{CustomNode, Weight, WeightInfo};
+use crate::{CustomNode, PageBudget, Weight, WeightInfo};
 
 /// Which of a sequence's caches attention reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,6 +78,51 @@ pub struct AttentionOp {
     pub layer: usize,
     /// For each query head, the score of one more key, whose value is zeros.
     pub sinks: Option<Weight>,
+    /// If it is set, a decoded token attends only to so many pages, and a fourth input has the chosen ones.
+    pub budget: Option<PageBudget>,
+}
+
+/// The parameters of a choice of pages.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SelectionOp {
+    /// That of the attention that it chooses for.
+    pub spec: AttentionSpec,
+    /// The layer of the sequence's cache.
+    pub layer: usize,
+    /// How many pages to choose, and among which.
+    pub budget: PageBudget,
+    /// Unless it is set, each token chooses by its own query.
+    pub lookahead: Option<Lookahead>,
+}
+
+/// When a decoded token takes the pages that the one before it chose.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Lookahead {
+    /// The place in [`Graph::recurrent_layers`](crate::Graph::recurrent_layers) of that choice.
+    pub layer: usize,
+    /// The least mean cosine between the two tokens' queries of a key/value head.
+    pub similarity: f32,
+}
+
+/// The parameters of a tally of attention.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TallyOp {
+    /// The attention whose weights it adds up.
+    pub attention: AttentionOp,
+    /// Its place in [`Graph::recurrent_layers`](crate::Graph::recurrent_layers).
+    pub layer: usize,
+    /// One token in so many counts.
+    pub every: usize,
+    /// The factor on the totals at each of those.
+    pub decay: f32,
+}
+
+impl TallyOp {
+    /// The columns of its result that stand for one key/value head. They are zeros.
+    pub const HEAD_COLS: usize = 16;
 }
 
 /// The parameters of a matmul whose matrix is held [by column](crate::Layout::Columns).
@@ -198,6 +243,16 @@ pub enum Op {
     CacheWrite(usize, KvHalf),
     /// Attention of the first input over a cache. The other inputs are the writes that it waits for.
     Attention(AttentionOp),
+    /// Multiplies each run of so many features by an orthonormal Hadamard matrix.
+    Hadamard(usize),
+    /// Stores the bounds of the keys in each page that the step fills in this layer.
+    KeyBounds(usize),
+    /// For each key/value head of a decoded token, the pages to attend to. Its inputs are the queries and the bounds.
+    SelectPages(SelectionOp),
+    /// Stores the choice for the token after the step. Its inputs are the queries, the bounds and the step's own choice.
+    SelectAhead(SelectionOp),
+    /// Adds up the attention that each held position draws. Its inputs are that attention's.
+    Tally(TallyOp),
     /// For each token, its experts and their weights, from a logit for each expert.
     Route(Scoring),
     /// The routing table: sorts the pairs of a token and one of so many experts. It is the second input of the next four.
@@ -238,7 +293,9 @@ impl Op {
             Op::Norm { gain, .. } => gain.as_slice(),
             Op::Custom(custom) => &custom.weights,
             Op::Route(Scoring::Sigmoid { bias, .. }) => bias.as_slice(),
-            Op::Attention(op) | Op::AttentionSplits(op) => op.sinks.as_slice(),
+            Op::Attention(op) | Op::AttentionSplits(op) | Op::Tally(TallyOp { attention: op, .. }) => {
+                op.sinks.as_slice()
+            }
             Op::Route(Scoring::Softmax | Scoring::TopSoftmax)
             | Op::SortPairs(_)
             | Op::Combine
@@ -255,6 +312,10 @@ impl Op {
             | Op::Rope { .. }
             | Op::DeltaRule { .. }
             | Op::CacheWrite(..)
+            | Op::Hadamard(_)
+            | Op::KeyBounds(_)
+            | Op::SelectPages(_)
+            | Op::SelectAhead(_)
             | Op::Gather
             | Op::Input(_)
             | Op::Quantize(_)
@@ -285,6 +346,11 @@ impl Op {
             Op::CacheWrite(..) => "cache",
             Op::Attention(_) | Op::AttentionSplits(_) => "attention",
             Op::AttentionMerge(_) => "merge",
+            Op::Hadamard(_) => "hadamard",
+            Op::KeyBounds(_) => "bounds",
+            Op::SelectPages(_) => "select",
+            Op::SelectAhead(_) => "ahead",
+            Op::Tally(_) => "tally",
             Op::Route(_) => "route",
             Op::SortPairs(_) => "sort",
             Op::ExpertMatmul(_) => "experts",

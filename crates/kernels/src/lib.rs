@@ -18,6 +18,7 @@ mod dtype;
 mod elementwise;
 mod error;
 mod format;
+mod hadamard;
 mod isa;
 mod matmul;
 #[cfg(feature = "models")]
@@ -35,13 +36,15 @@ mod view;
 
 pub use attention::{
     AttentionSpec, KV_SPLITS, KvHalf, KvHead, KvSlots, KvType, Mask, PAGE_POSITIONS, Pages, Queries, RelativeBias,
-    attention, attention_splits, merge_splits,
+    attention, attention_splits, bounds_bytes, key_bounds, merge_splits, query_similarity, select_pages,
+    selection_scratch_len, tally_attention, tally_scratch_len,
 };
 pub use convolution::convolve;
 pub use delta_rule::{DeltaTokens, STRIP_COLUMNS, Strip, StripMut, delta_rule};
 pub use dtype::DType;
 pub use elementwise::{Activation, Elementwise, elementwise};
 pub use error::Error;
+pub use hadamard::{MIN_HADAMARD, hadamard};
 pub use isa::Isa;
 pub use matmul::matmul;
 pub use norm::{NormKind, norm, norm_without_gain};
@@ -53,4 +56,4 @@ pub use sparse::{ColumnLayout, Columns, INPUT_SPLITS, SPARSE_TOKENS, ScatteredCo
 pub use view::{Rows, RowsMut, prefetch};
 
 /// Changes whenever the bits of a result or the layout of a KV page do. Stored results are valid only for their version.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;

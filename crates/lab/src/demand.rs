@@ -3,7 +3,7 @@
 use std::iter::Sum;
 use std::ops::{Add, Range};
 
-use corewise_graph::{AttentionOp, KvSource, Op, Plan, RowSet, Tile, WeightInfo};
+use corewise_graph::{AttentionOp, KvRetention, KvSource, Op, Plan, RowSet, Tile, WeightInfo};
 use corewise_kernels::{ActivationType, KvType, PAGE_POSITIONS};
 use corewise_runtime::KvPool;
 use serde::Serialize;
@@ -155,7 +155,7 @@ impl<'a> Meter<'a> {
     }
 
     pub(crate) fn attending(&self, tile: &Tile) -> Attending {
-        let Some(AttentionOp { spec, source, .. }) = self.ops(tile).find_map(|op| match op {
+        let Some(AttentionOp { spec, source, layer, budget, .. }) = self.ops(tile).find_map(|op| match op {
             Op::Attention(op) | Op::AttentionSplits(op) => Some(op),
             _ => None,
         }) else {
@@ -169,7 +169,14 @@ impl<'a> Meter<'a> {
 
         let (rows, each, mut attending) = (self.rows(tile), self.rows_per_user(tile), Attending::default());
         for row in rows.clone() {
-            let keys = spec.mask().visible(depth + tokens - each + row % each, len).len();
+            let (position, graph) = (depth + tokens - each + row % each, self.plan.graph());
+            let keys = match (budget, graph.kv_retention()) {
+                (Some(budget), _) if tokens == 1 => budget.attended(position),
+                (_, KvRetention::Limited(limit)) if graph.kv_windows()[*layer].is_none() => {
+                    position + 1 - limit.evicted(position)
+                }
+                _ => spec.mask().visible(position, len).len(),
+            };
             let (bytes, ends_sequence) = ((keys as f64 * key_bytes) as u64, (row + 1).is_multiple_of(each));
             attending.multiplies += per_key * keys as u64;
             attending.bytes += if ends_sequence || row + 1 == rows.end { bytes } else { 0 };

@@ -96,7 +96,7 @@ impl Runner {
             return Err(Error::Options(format!("this kind of model cannot run {workload}; an encoder only prefills")));
         }
         Ok(match (kind, workload.phase) {
-            (Kind::Decoder, _) => workload.steps().collect(),
+            (Kind::Decoder, _) => workload.steps().flat_map(|step| step.cut_for(self.model.graph())).collect(),
             (_, Phase::Decode) => {
                 workload.depth(0).steps().map(|step| Step { context: workload.depth, ..step }).collect()
             }
@@ -131,20 +131,25 @@ impl Runner {
         if needed > context {
             return Err(Error::Options(format!("{workload} needs a context of {needed} tokens, not {context}")));
         }
+        // A prompt's last token is not decoded. Where that makes a difference, it is the last before the timed ones.
+        let lead = usize::from(phase == Phase::Decode && depth > 0 && model.approximations().changes_decoding());
+        let (depth, tokens) = (depth - lead, tokens + lead);
         for user in 0..users {
             let filler = ids(model, user, 0..depth);
             let held = batch.tokens(user).iter().zip(&filler).take_while(|(held, wanted)| held == wanted).count();
             batch.truncate(user, held);
             for tokens in filler[held..].chunks(workload.batch) {
                 batch.feed(user, tokens, false)?;
-                batch.step(|_, _| ())?;
+                while !batch.is_idle() {
+                    batch.step(|_, _| ())?;
+                }
             }
             batch.snapshot(user);
         }
         for user in (0..users).filter(|_| phase == Phase::Decode) {
             batch.generate(user, &Prompt::from_tokens(ids(model, user, 0..depth + 1)), &endless(tokens))?;
         }
-        Ok(())
+        (0..lead).try_for_each(|_| Ok(batch.step(|_, _| ())?))
     }
 
     fn run(&mut self, workload: Workload) -> Result<()> {

@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use corewise_engine::{Kind, ModelBuilder, Task};
+use corewise_graph::{Graph, KvRetention};
 use serde::Serialize;
 
 use crate::{Error, Result};
@@ -60,6 +61,17 @@ pub(crate) struct Step {
 }
 
 impl Step {
+    /// The steps that it takes where a KV limit ends one at each eviction.
+    pub(crate) fn cut_for(self, graph: &Graph) -> impl Iterator<Item = Self> {
+        let (retention, end, mut next) = (graph.kv_retention(), self.depth + self.tokens, self.depth);
+        std::iter::from_fn(move || {
+            let room = if let KvRetention::Limited(limit) = retention { limit.room(next) } else { usize::MAX };
+            let (depth, tokens) = (next, room.min(end - next));
+            next += tokens;
+            (tokens > 0).then_some(Self { depth, tokens, outputs: if next == end { self.outputs } else { 0 }, ..self })
+        })
+    }
+
     pub(crate) fn rows(self) -> usize {
         self.users * self.tokens
     }

@@ -6,10 +6,34 @@ use memmap2::MmapRaw;
 
 use crate::{Error, os};
 
+/// Smaller blocks are not worth a huge page to start with.
+const MIN_CUT_BYTES: usize = 128 << 10;
+
+#[derive(Debug)]
+enum Memory {
+    Whole(MmapRaw),
+    Cut(os::HugeRun),
+}
+
+/// A run of huge pages to cut blocks from, which are then given back one by one. Less than one huge page beyond the
+/// last block takes up room.
+#[derive(Debug, Default)]
+pub(crate) struct Slab(Option<os::HugeRun>);
+
+impl Slab {
+    pub(crate) fn cut(&mut self, what: &'static str, bytes: usize) -> Result<Mapping, Error> {
+        if bytes < MIN_CUT_BYTES {
+            return Mapping::new(what, bytes);
+        }
+        let run = os::HugeRun::cut(&mut self.0, bytes).map_err(|source| Error::OutOfMemory { what, bytes, source })?;
+        Ok(Mapping { mapping: Memory::Cut(run), bytes: 0..bytes })
+    }
+}
+
 /// A mapping of its own. It never makes a reference to its bytes, so pointers into it stay valid while it lives.
 #[derive(Debug)]
 pub(crate) struct Mapping {
-    mapping: MmapRaw,
+    mapping: Memory,
     /// The part that is in use.
     bytes: Range<usize>,
 }
@@ -17,14 +41,14 @@ pub(crate) struct Mapping {
 impl Mapping {
     pub(crate) fn new(what: &'static str, bytes: usize) -> Result<Self, Error> {
         let (mapping, bytes) = os::map(bytes).map_err(|source| Error::OutOfMemory { what, bytes, source })?;
-        Ok(Self { mapping, bytes })
+        Ok(Self { mapping: Memory::Whole(mapping), bytes })
     }
 
     /// Memory that is read from end to end in every step, where huge pages save page faults and TLB misses.
     pub(crate) fn with_huge_pages(what: &'static str, bytes: usize) -> Result<Self, Error> {
-        let memory = Self::new(what, bytes)?;
-        os::prefer_huge_pages(&memory.mapping);
-        Ok(memory)
+        let (mapping, bytes) = os::map(bytes).map_err(|source| Error::OutOfMemory { what, bytes, source })?;
+        os::prefer_huge_pages(&mapping);
+        Ok(Self { mapping: Memory::Whole(mapping), bytes })
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -33,7 +57,11 @@ impl Mapping {
 
     /// The address of the byte at `offset`.
     pub(crate) fn at(&self, offset: usize) -> *mut u8 {
-        self.mapping.as_mut_ptr().wrapping_add(self.bytes.start + offset)
+        let start = match &self.mapping {
+            Memory::Whole(mapping) => mapping.as_mut_ptr(),
+            Memory::Cut(run) => run.start(),
+        };
+        start.wrapping_add(self.bytes.start + offset)
     }
 
     /// Some of its bytes.

@@ -18,7 +18,6 @@ pub(crate) struct Row {
     pub(crate) sequence: usize,
     pub(crate) in_second_segment: bool,
     /// Whether it is no part of a prompt.
-    #[allow(dead_code, reason = "the approximations read it")]
     pub(crate) is_decoded: bool,
 }
 

@@ -6,7 +6,7 @@ use corewise_graph::{Graph, Lookup, Op};
 
 use crate::inputs::{Inputs, Tokens};
 use crate::temporary::Cache;
-use crate::{Error, KvCache, MAX_DRAFTS};
+use crate::{Error, KvCache};
 
 /// The next tokens of one sequence.
 #[derive(Debug)]
@@ -70,7 +70,7 @@ impl<'a> Sequence<'a> {
     }
 
     /// Marks the last `count` tokens, or all if there are fewer, as drafts: until the next step, [`KvCache::truncate`]
-    /// can undo any number of them. With windowed or recurrent layers, the most is [`MAX_DRAFTS`].
+    /// can undo any number of them. The most is [`KvPool::max_drafts`](crate::KvPool::max_drafts).
     pub fn drafts(self, count: usize) -> Self {
         Self { drafts: count.min(self.tokens.len()), ..self }
     }
@@ -155,8 +155,10 @@ pub(crate) fn check(graph: &Graph, limits: &Limits, sequences: &mut [Sequence<'_
         if !sequence.cache.layout().serves(graph) {
             return Err(Error::Misuse("the KV cache was made for another graph: use `KvPool::for_graph`"));
         }
-        if sequence.drafts > MAX_DRAFTS && sequence.cache.layout().needs_snapshots() {
-            return Err(Error::Misuse("windowed and recurrent layers can undo no more than `MAX_DRAFTS` tokens"));
+        if sequence.drafts > sequence.cache.layout().max_drafts() {
+            return Err(Error::Misuse(
+                "windowed and recurrent layers can undo no more than `MAX_DRAFTS` tokens, and limited ones none",
+            ));
         }
         let layers = graph.context_layers();
         if !sequence.context.map_or(layers.is_empty(), |context| context.layout().serves_as_context(layers)) {

@@ -7,9 +7,15 @@ use super::positive;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Approximations")]
 pub(crate) struct ApproximationArgs {
+    /// Rotate heads before they are cached, so that quantising loses less [default: true for q8_0 and q4_0]
+    #[arg(long, value_name = "BOOL")]
+    kv_rotation: Option<bool>,
     /// Decode with attention to at most N positions, chosen by the query [default: all]
     #[arg(long, value_name = "N", value_parser = positive)]
     attention_budget: Option<usize>,
+    /// Take the pages that the last token chose, unless the queries' cosine is below X; 1 never does [default: 0.9]
+    #[arg(long, value_name = "X", allow_negative_numbers = true, requires = "attention_budget")]
+    reselect_below: Option<f32>,
     /// Hold at most N positions of a sequence, and free those that draw the least attention [default: all]
     #[arg(long, value_name = "N", value_parser = positive)]
     kv_limit: Option<usize>,
@@ -25,6 +31,8 @@ impl ApproximationArgs {
     pub(crate) fn approximations(&self) -> Approximations {
         let mut approximations = Approximations::new();
         approximations.attention_budget = self.attention_budget;
+        approximations.kv_rotation = self.kv_rotation;
+        approximations.reselect_below = self.reselect_below;
         approximations.kv_limit = self.kv_limit;
         approximations.sparsity = self.sparsity;
         approximations.cache_aware = self.cache_aware;

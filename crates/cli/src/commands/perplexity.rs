@@ -13,7 +13,8 @@ A text that fits the context is scored as one sequence. A longer one is scored i
 
 Examples:
   corewise perplexity -f text.txt
-  corewise perplexity -m model.gguf -f text.txt -c 2048 --json";
+  corewise perplexity -m model.gguf -f text.txt -c 2048 --json
+  corewise perplexity -f text.txt --attention-budget 512 --decode";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -23,6 +24,9 @@ pub(crate) struct Args {
     /// Print {"tokens", "logprobs", "perplexity"}; logprobs[i] is that of tokens[i+1]
     #[arg(long)]
     json: bool,
+    /// Score each token as if it were decoded, as -b 1 does, but in full steps; for --attention-budget
+    #[arg(long)]
+    decode: bool,
     #[command(flatten)]
     model: ModelArgs,
 }
@@ -41,7 +45,11 @@ pub(crate) fn run(args: Args) -> Result<()> {
         ));
     }
 
-    let logprobs = score(&model, &tokens)?;
+    if model.approximations().changes_decoding() && !args.decode && args.model.batch > 1 {
+        terminal::warn("the text is scored as a prompt, which --attention-budget leaves exact; add --decode or -b 1");
+    }
+
+    let logprobs = score(&model, &tokens, args.decode)?;
     let perplexity = (-logprobs.iter().sum::<f64>() / logprobs.len() as f64).exp();
     if args.json {
         terminal::print_line(json!({"tokens": tokens, "logprobs": logprobs, "perplexity": perplexity}))?;
@@ -51,7 +59,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-fn score(model: &Model, tokens: &[u32]) -> Result<Vec<f64>> {
+fn score(model: &Model, tokens: &[u32], decode: bool) -> Result<Vec<f64>> {
     let bar = terminal::progress_bar("scoring [{wide_bar}] {pos}/{len} tokens, {eta} left", tokens.len() as u64 - 1);
     let context = model.context_length();
     let mut session = model.session()?;
@@ -67,10 +75,12 @@ fn score(model: &Model, tokens: &[u32]) -> Result<Vec<f64>> {
             *first = model.tokenizer().bos().filter(|&bos| bos == tokens[0]).unwrap_or(*first);
             session.feed(&lead_in)?;
         }
-        session.score(&tokens[known..tokens.len().min(start.saturating_add(context))], |logprob| {
+        let window = &tokens[known..tokens.len().min(start.saturating_add(context))];
+        let report = |logprob| {
             logprobs.push(logprob);
             bar.inc(1);
-        })?;
+        };
+        if decode { session.score_decoded(window, report) } else { session.score(window, report) }?;
     }
     Ok(logprobs)
 }

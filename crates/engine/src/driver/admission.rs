@@ -13,6 +13,7 @@ use crate::prefix::PrefixCache;
 impl Driver {
     pub(crate) fn submit(&mut self, request: RequestId, mut completion: Completion) {
         completion.request = request;
+        completion.history.decode_from(&self.model, Some(completion.history.tokens.len()));
         let asks_nothing = completion.goal.generation().is_some_and(|generation| generation.finish().is_some());
         if asks_nothing && completion.scoring.is_none() {
             let forks = completion.fork_choices();
@@ -163,8 +164,13 @@ fn reuse_prefix(completion: &mut Completion, prefixes: &mut PrefixCache) {
     reuse.snapshot_branch(history.cache.len(), shared);
 }
 
-/// Hands its state to the prefix cache.
+/// Hands its state to the prefix cache, as far as it is what a prompt would leave.
 fn save_prefix(completion: &mut Completion, prefixes: &mut PrefixCache) {
+    if completion.history.cache.len() > completion.history.prompt_like() {
+        completion.history.cache.truncate(completion.history.prompt_like());
+        // If that went back too far, memory may have a snapshot of the prompt.
+        reuse_prefix(completion, prefixes);
+    }
     let Completion { history, reuse, .. } = completion;
     let held = history.cache.len();
     reuse.own = reuse.own.max(held);

@@ -67,8 +67,7 @@ pub(crate) struct Completion {
 }
 
 impl Completion {
-    pub(crate) fn new(request: RequestId, group: Group, mut history: History, goal: Goal) -> Self {
-        history.decodes_from = goal.generation().map_or(usize::MAX, Generation::prompt_tokens);
+    pub(crate) fn new(request: RequestId, group: Group, history: History, goal: Goal) -> Self {
         Self {
             request,
             group,
@@ -95,7 +94,7 @@ impl Completion {
     pub(super) fn query(&self) -> Query<'_> {
         let (tokens, Reuse { scope, own, .. }) = (&self.history.tokens[..], &self.reuse);
         let most = self.scoring.as_ref().and_then(Scoring::next).unwrap_or(tokens.len() - 1);
-        Query { scope: *scope, tokens, own: *own, most }
+        Query { scope: *scope, tokens, own: *own, most: most.min(self.history.prompt_like()) }
     }
 
     pub(super) fn start(&mut self) {
@@ -121,10 +120,11 @@ impl Completion {
         (self.active && self.history.source.is_none() && !source.is_empty()).then_some(source)
     }
 
-    /// Adds up to `most` pending tokens to its feed, but none beyond its next snapshot, and counts them.
+    /// Adds up to `most` pending tokens to its feed, but none beyond its next snapshot or eviction, and counts them.
     pub(super) fn take(&mut self, most: usize) -> usize {
         let History { tokens, cache, .. } = &self.history;
         let end = self.reuse.next_snapshot(cache.len()).map_or(tokens.len(), |at| at.min(tokens.len()));
+        let end = end.min(cache.len().saturating_add(cache.room()));
         let untaken = &tokens[cache.len() + self.feed.len()..end];
         let taken = &untaken[..most.min(untaken.len())];
         self.feed.extend_from_slice(taken);
@@ -138,7 +138,7 @@ impl Completion {
         if self.feed.is_empty() || self.is_in_prompt() || std::mem::take(&mut self.skips_draft) {
             return 0;
         }
-        generation.draft_room().min(if self.history.pool().needs_snapshots() { MAX_DRAFTS } else { usize::MAX })
+        generation.draft_room().min(self.history.pool().max_drafts())
     }
 
     /// Gives the draft model another try at its next answer.
@@ -240,8 +240,7 @@ impl Completion {
     pub(super) fn fork_choices(&mut self) -> Vec<Self> {
         let Goal::Sample(generation) = &self.goal else { return Vec::new() };
         let forks = (1..=std::mem::take(&mut self.forks)).map(|choice| {
-            let mut history = History::new(self.history.pool(), self.history.tokens.clone());
-            history.source.clone_from(&self.history.source);
+            let history = self.history.fork();
             let fork = Self::new(self.request, self.group, history, Goal::Sample(Box::new(generation.fork(choice))));
             Self { choice, reuse: self.reuse.clone(), computed: self.computed, queued: self.queued, ..fork }
         });

@@ -7,6 +7,8 @@ use std::collections::VecDeque;
 use corewise_kernels::PAGE_POSITIONS;
 use corewise_runtime::{KvCache, KvPool, Snapshot};
 
+use crate::Model;
+
 /// A chat goes back to the end of its last user message, prompt or answer, so older snapshots are seldom of use.
 const SNAPSHOTS: usize = 3;
 
@@ -16,7 +18,9 @@ pub(crate) struct History {
     /// What an encoder-decoder's encoder has made of the source, once that has been read.
     pub(crate) source: Option<KvCache>,
     /// The position from which the tokens of its present work count as decoded.
-    pub(crate) decodes_from: usize,
+    pub(super) decodes_from: usize,
+    /// The first position that may have been decoded. The state from there on is not what a prompt would leave.
+    first_decoded: usize,
     pool: KvPool,
     /// Oldest first.
     snapshots: VecDeque<Snapshot>,
@@ -24,11 +28,13 @@ pub(crate) struct History {
 
 impl History {
     pub(crate) fn new(pool: &KvPool, tokens: Vec<u32>) -> Self {
+        let (decodes_from, first_decoded) = (usize::MAX, usize::MAX);
         Self {
             tokens,
             cache: pool.cache(),
             source: None,
-            decodes_from: usize::MAX,
+            decodes_from,
+            first_decoded,
             pool: pool.clone(),
             snapshots: VecDeque::new(),
         }
@@ -36,6 +42,23 @@ impl History {
 
     pub(crate) fn pool(&self) -> &KvPool {
         &self.pool
+    }
+
+    /// Has the tokens from `position` on decoded, or none of them, if that makes a difference to `model`.
+    pub(crate) fn decode_from(&mut self, model: &Model, position: Option<usize>) {
+        self.decodes_from = position.filter(|_| model.approximations().changes_decoding()).unwrap_or(usize::MAX);
+        self.first_decoded = self.first_decoded.min(self.decodes_from);
+    }
+
+    /// The same tokens and source, with nothing computed.
+    pub(super) fn fork(&self) -> Self {
+        let Self { decodes_from, first_decoded, .. } = *self;
+        Self { source: self.source.clone(), decodes_from, first_decoded, ..Self::new(&self.pool, self.tokens.clone()) }
+    }
+
+    /// The most tokens whose state is that of a prompt, and so can stand for one's, or come from one.
+    pub(crate) fn prompt_like(&self) -> usize {
+        self.first_decoded
     }
 
     /// The tokens that the cache lacks.
@@ -54,6 +77,9 @@ impl History {
     /// Forgets the tokens from `len` on. If the cache has to go further back, the tokens between become pending.
     pub(crate) fn truncate(&mut self, len: usize) {
         self.tokens.truncate(len);
+        if len <= self.first_decoded {
+            self.first_decoded = usize::MAX;
+        }
         self.roll_back(len);
     }
 

@@ -78,6 +78,11 @@ impl Driver {
         self.prefixes.pool()
     }
 
+    /// Has the tokens of a running sequence decoded from `position` on, or none of them.
+    pub(crate) fn decode_from(&mut self, sequence: usize, position: Option<usize>) {
+        self.running[sequence].history.decode_from(&self.model, position);
+    }
+
     pub(crate) fn is_idle(&self) -> bool {
         self.waiting.is_empty() && !self.running.iter().any(|completion| completion.active)
     }
@@ -179,7 +184,10 @@ fn cache_prompt(completion: &mut Completion, prefixes: &mut PrefixCache) {
 /// Computes the tokens of `history` again, from nothing.
 fn replay(model: &Model, runtime: &mut Runtime, history: &History) -> Result<(), corewise_runtime::Error> {
     let mut cache = model.kv_pool().cache();
-    for tokens in history.tokens.chunks(model.settings.step_tokens) {
+    let mut rest = &history.tokens[..];
+    while !rest.is_empty() {
+        let tokens;
+        (tokens, rest) = rest.split_at(rest.len().min(model.settings.step_tokens).min(cache.room()));
         cache.reserve(tokens.len())?;
         let sequence = Sequence::new(&mut cache, tokens).decodes_from(history.decodes_from);
         runtime.step(&mut [with_source(sequence, history.source.as_ref())])?;

@@ -1,5 +1,6 @@
 //! The library as an application uses it.
 
+mod approximations;
 mod constraints;
 mod crowds;
 mod disk;

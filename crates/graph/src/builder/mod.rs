@@ -243,6 +243,7 @@ impl GraphBuilder {
             weights,
             kv_layers,
             kv_windows,
+            kv_retention: crate::KvRetention::Whole,
             recurrent_layers,
             context_layers,
             inputs,

@@ -114,7 +114,8 @@ impl GraphBuilder {
             self.require("attention", have == want, || format!("there are {have} sinks for {want} query heads"))?;
         }
         let inputs: Vec<Value> = [queries].into_iter().chain(kv.writes.into_iter().flatten()).collect();
-        let op = Op::Attention(AttentionOp { spec, source: kv.source, layer: kv.layer, sinks: options.sinks });
+        let op =
+            Op::Attention(AttentionOp { spec, source: kv.source, layer: kv.layer, sinks: options.sinks, budget: None });
         Ok(self.push(op, &inputs, RowSet::Tokens, width))
     }
 

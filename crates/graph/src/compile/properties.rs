@@ -6,10 +6,13 @@
 
 use std::ops::Range;
 
-use corewise_kernels::{ActivationType, KV_SPLITS, PANEL_ROWS, STRIP_COLUMNS};
+use corewise_kernels::{
+    ActivationType, KV_SPLITS, PANEL_ROWS, STRIP_COLUMNS, selection_scratch_len, tally_scratch_len,
+};
 
 use crate::{
-    AttentionOp, Footprint, Graph, Layout, Location, Node, Op, Reads, RecurrentLayer, RowSet, SparseMatmul, Weight,
+    AttentionOp, Footprint, Graph, Layout, Location, Node, Op, Reads, RecurrentLayer, RowSet, SelectionOp,
+    SparseMatmul, TallyOp, Weight,
 };
 
 /// The floats in a cache line.
@@ -184,6 +187,14 @@ impl Properties {
                 state: Some(Location::Kv { layer, half }),
                 ..light(graph.kv_layers[layer].head_dim, &[Read::LOCAL])
             },
+            Op::Hadamard(len) => Self { passes: 2, ..light(*len, &[Read::LOCAL]) },
+            &Op::KeyBounds(layer) => Self {
+                state: Some(Location::Bounds { layer }),
+                ..light(graph.kv_layers[layer].head_dim, &[Read { rows: Rows::All, cols: Cols::Same }])
+            },
+            Op::SelectPages(op) => Self::selection(op, false),
+            Op::SelectAhead(op) => Self::selection(op, true),
+            Op::Tally(op) => Self::tally(graph, op),
             Op::Attention(op) => Self::attention(node, op, false),
             Op::AttentionSplits(op) => Self::attention(node, op, true),
             Op::AttentionMerge(AttentionOp { spec, .. }) => {
@@ -243,15 +254,17 @@ impl Properties {
         Self { granule: 2 * PANEL_ROWS, reads: reads.to_vec(), class, state: None, passes: 1, scratch_bytes: 0 }
     }
 
-    fn attention(node: &Node, AttentionOp { spec, .. }: &AttentionOp, by_split: bool) -> Self {
+    fn attention(node: &Node, AttentionOp { spec, budget, .. }: &AttentionOp, by_split: bool) -> Self {
         let granule = if by_split { spec.split_width() } else { spec.group_width() };
         let (head_cols, query_cols) = (if by_split { KV_SPLITS * granule } else { granule }, spec.group_width());
         let queries = Read { rows: Rows::Same, cols: Cols::Heads { ours: head_cols, theirs: query_cols } };
         // Causal attention needs only earlier rows, but it loads whole pages, in which later rows are being written.
         let pages = Read { rows: Rows::All, cols: Cols::Heads { ours: head_cols, theirs: spec.head_dim() } };
+        let theirs = budget.map_or(0, |budget| budget.choice_cols());
+        let choices = Read { rows: Rows::Same, cols: Cols::Heads { ours: head_cols, theirs } };
         Self {
             granule,
-            reads: [queries, pages, pages][..node.inputs.len()].to_vec(),
+            reads: [queries, pages, pages, choices][..node.inputs.len()].to_vec(),
             class: Class::Attention { head_cols, query_cols, head_dim: spec.head_dim(), by_split },
             state: None,
             passes: 1,
@@ -259,8 +272,41 @@ impl Properties {
         }
     }
 
+    fn selection(SelectionOp { spec, budget, lookahead, .. }: &SelectionOp, is_ahead: bool) -> Self {
+        let (ours, head_dim) = (budget.choice_cols(), spec.head_dim());
+        let heads = |rows, theirs| Read { rows, cols: Cols::Heads { ours, theirs } };
+        let query_rows = if lookahead.is_some() && !is_ahead { Rows::Earlier(1) } else { Rows::Same };
+        let reads = [heads(query_rows, spec.group_width()), heads(Rows::All, head_dim), heads(Rows::Same, ours)];
+        // It takes about an eighth as long as attention to every page.
+        let query_cols = spec.group_width().div_ceil(8);
+        Self {
+            granule: ours,
+            reads: reads[..2 + usize::from(is_ahead)].to_vec(),
+            class: Class::Attention { head_cols: ours, query_cols, head_dim, by_split: false },
+            state: lookahead.filter(|_| is_ahead).map(|lookahead| Location::Recurrent { layer: lookahead.layer }),
+            passes: 1,
+            scratch_bytes: selection_scratch_len(spec, budget.chosen) * size_of::<f32>(),
+        }
+    }
+
+    fn tally(graph: &Graph, TallyOp { attention: AttentionOp { spec, .. }, layer, .. }: &TallyOp) -> Self {
+        let RecurrentLayer::Tally { positions, .. } = graph.recurrent_layers[*layer] else {
+            unreachable!("the rewrite gives a tally such a layer")
+        };
+        let heads = |rows, theirs| Read { rows, cols: Cols::Heads { ours: TallyOp::HEAD_COLS, theirs } };
+        let pages = heads(Rows::All, spec.head_dim());
+        Self {
+            granule: TallyOp::HEAD_COLS,
+            reads: vec![heads(Rows::Same, spec.group_width()), pages, pages],
+            class: Class::Recurrence { depth: positions / TallyOp::HEAD_COLS },
+            state: Some(Location::Recurrent { layer: *layer }),
+            passes: 1,
+            scratch_bytes: tally_scratch_len(spec, positions) * size_of::<f32>(),
+        }
+    }
+
     /// Whether its result goes to the KV cache, and nowhere else.
     pub(super) fn is_cached(&self) -> bool {
-        matches!(self.state, Some(Location::Kv { .. }))
+        matches!(self.state, Some(Location::Kv { .. } | Location::Bounds { .. }))
     }
 }

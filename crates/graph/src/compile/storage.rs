@@ -80,7 +80,7 @@ fn assign_buffers(cx: &Context<'_>, groups: &[Group], storage: &mut Storage) -> 
                 storage.buffers.push(Buffer { location, rows, row_bytes });
             }
             let location = match (cx.properties(value).state, last_use.get(&value)) {
-                (Some(pages @ Location::Kv { .. }), _) => pages,
+                (Some(pages @ (Location::Kv { .. } | Location::Bounds { .. })), _) => pages,
                 (_, None) => continue,
                 (_, Some(&until)) => {
                     let fits = |buffer: &Buffer| buffer.rows == rows && buffer.row_bytes == row_bytes;

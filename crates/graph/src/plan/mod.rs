@@ -36,6 +36,12 @@ pub enum Location {
         /// Its keys or its values.
         half: KvHalf,
     },
+    /// In the sequences' pages too, and given likewise: the bounds of each page's keys.
+    #[non_exhaustive]
+    Bounds {
+        /// The layer of the cache.
+        layer: usize,
+    },
     /// In the recurrent state that the sequences will have after the step. A region of it is given as the rectangle of
     /// results that leads to it. The state from before the step is elsewhere, and no task writes that.
     #[non_exhaustive]

@@ -196,6 +196,7 @@ fn place(location: Location) -> String {
     match location {
         Location::Arena { offset, .. } => format!("the arena at {offset}"),
         Location::Kv { layer, half } => format!("cache layer {layer} ({half:?})"),
+        Location::Bounds { layer } => format!("cache layer {layer} (bounds)"),
         Location::Recurrent { layer } => format!("recurrent layer {layer}"),
     }
 }

@@ -91,7 +91,7 @@ impl Unverified {
         let buffer = self.buffers.get(*index).ok_or("uses a buffer that does not exist")?;
         let within = |range: &Range<usize>, len: usize| range.start < range.end && range.end <= len;
         ensure!(within(rows, buffer.rows) && within(bytes, buffer.row_bytes), "reaches outside buffer {index}");
-        if let Location::Kv { layer, .. } = buffer.location {
+        if let Location::Kv { layer, .. } | Location::Bounds { layer } = buffer.location {
             let head = self.graph.kv_layers.get(layer).ok_or("uses a cache layer that does not exist")?.head_dim * 4;
             ensure!(bytes.start % head == 0 && bytes.end % head == 0, "uses part of a cached head");
             ensure!(*write || rows.len() == buffer.rows, "reads pages without declaring all their rows");
@@ -102,6 +102,8 @@ impl Unverified {
             if let RecurrentLayer::Delta { value_dim, .. } = *layer {
                 let between_strips = |byte: usize| (byte % (value_dim * 4)).is_multiple_of(STRIP_COLUMNS * 4);
                 ensure!(between_strips(bytes.start) && between_strips(bytes.end), "writes part of a strip");
+            }
+            if let RecurrentLayer::Delta { .. } | RecurrentLayer::Tally { .. } = layer {
                 ensure!(rows.len() == buffer.rows, "runs a recurrence over only some of the rows");
             }
         }

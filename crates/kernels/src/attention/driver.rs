@@ -5,9 +5,10 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use super::page_formats::{Floats, PageFormat, with_page_format};
+use super::ahead::{Ahead, STREAMS};
+use super::page_formats::{Panels, Widened, with_page_format};
 use super::softmax::{finish, merge, reset, reset_to_sink, state_len};
-use super::tile::{Page, Query, Tiles};
+use super::tile::{Destination, Line, PAGE_VECTORS, Query, Tiles};
 use super::{AttentionSpec, KV_SPLITS, KvHead, PAGE_POSITIONS, Pages, Queries};
 use crate::isa::SimdKernel;
 use crate::simd::{LANES, Simd};
@@ -17,8 +18,18 @@ use crate::{Isa, RowsMut};
 /// The queries that run against a page while it is in L1.
 pub(super) const SLAB_ROWS: usize = 64;
 
-/// From this many queries on, a quantised page is decoded once for all of them.
-const WIDEN_FROM: usize = 5;
+/// From this many queries on, the levels of a quantised page are turned into floats once for all of them.
+const WIDEN_FROM: usize = 24;
+
+/// The floats that a slab's scaled queries take.
+pub(super) fn scaled_len(head_dim: usize) -> usize {
+    SLAB_ROWS * head_dim.next_multiple_of(PAGE_POSITIONS)
+}
+
+/// The floats that [`run`] needs.
+pub(super) fn scratch_len(head_dim: usize) -> usize {
+    scaled_len(head_dim) + 2 * SLAB_ROWS * state_len(head_dim) + 2 * Widened::bytes(head_dim) / size_of::<f32>()
+}
 
 /// With `splits`, leaves those splits' states in `out`; without, the finished result.
 pub(super) fn run(
@@ -47,7 +58,7 @@ struct Attend<'a, 'p, 'o, K> {
     format: PhantomData<K>,
 }
 
-impl<K: PageFormat> SimdKernel for Attend<'_, '_, '_, K> {
+impl<K: Panels> SimdKernel for Attend<'_, '_, '_, K> {
     type Output = ();
 
     #[inline(always)]
@@ -55,24 +66,42 @@ impl<K: PageFormat> SimdKernel for Attend<'_, '_, '_, K> {
         let Self { spec, queries, pages, splits, mut out, scratch, .. } = self;
         let AttentionSpec { head_dim, group, .. } = *spec;
         let (len, count) = (state_len(head_dim), queries.rows.rows() * group);
-        let (scaled, states) = scratch.split_at_mut(SLAB_ROWS * len);
+        let (scaled, states) = scratch.split_at_mut(scaled_len(head_dim));
         let (states, merged) = states.split_at_mut(SLAB_ROWS * len);
         let (merged, widened) = merged.split_at_mut(SLAB_ROWS * len);
+        let ours = splits.clone().unwrap_or(0..KV_SPLITS);
 
         for first in (0..count).step_by(SLAB_ROWS) {
             let rows = SLAB_ROWS.min(count - first);
             let (states, merged) = (&mut states[..rows * len], &mut merged[..rows * len]);
-            let mut slab = Slab::<S, K>::new(s, spec, &queries, pages, first..first + rows, scaled, states);
+            let slab = Slab::new(spec, &queries, pages.len, first..first + rows, scaled);
+            let mut stream = PageStream::new(pages, ours.clone().flat_map(|split| slab.pages_of(split)));
             merged.chunks_exact_mut(len).for_each(reset);
-            for (index, split) in splits.clone().unwrap_or(0..KV_SPLITS).enumerate() {
-                let has_pages = slab.run_split(split, splits.as_ref().map_or(KV_SPLITS, |splits| splits.end), widened);
-                for (row, state) in slab.states.chunks_exact_mut(len).enumerate() {
+            for (index, split) in ours.clone().enumerate() {
+                let (sinks, numbers) = (queries.sinks.filter(|_| split == 0), slab.pages_of(split));
+                if splits.is_none() && sinks.is_none() && numbers.len() == 0 {
+                    continue;
+                }
+                for (state, query) in states.chunks_exact_mut(len).zip(&slab.queries) {
+                    match sinks {
+                        Some(sinks) => reset_to_sink(state, sinks[query.head]),
+                        None => reset(state),
+                    }
+                }
+                for number in numbers {
+                    let ((page, ahead), destination) = (stream.next(), Destination::States(states));
+                    if const { K::SCALED } && rows >= WIDEN_FROM {
+                        let page = widen::<S, K>(s, page, head_dim, widened);
+                        slab.tiles(s, number, page, ahead, destination).run::<Widened>();
+                    } else {
+                        slab.tiles(s, number, page, ahead, destination).run::<K>();
+                    }
+                }
+                for (row, state) in states.chunks_exact(len).enumerate() {
                     let (token, head) = ((first + row) / group, (first + row) % group);
-                    match (&splits, has_pages) {
-                        (None, true) => merge(s, &mut merged[row * len..][..len], state),
-                        (None, false) => break,
-                        (Some(_), true) => out.row(token)[(index * group + head) * len..][..len].copy_from_slice(state),
-                        (Some(_), false) => reset(&mut out.row(token)[(index * group + head) * len..][..len]),
+                    match splits {
+                        None => merge(s, &mut merged[row * len..][..len], state),
+                        Some(_) => out.row(token)[(index * group + head) * len..][..len].copy_from_slice(state),
                     }
                 }
             }
@@ -87,90 +116,112 @@ impl<K: PageFormat> SimdKernel for Attend<'_, '_, '_, K> {
 }
 
 /// Up to [`SLAB_ROWS`] consecutive queries.
-struct Slab<'a, 'p, S, K> {
-    s: S,
+pub(super) struct Slab<'a> {
     spec: &'a AttentionSpec,
-    pages: Pages<'p>,
     rows: usize,
     queries: [Query; SLAB_ROWS],
-    sinks: Option<&'a [f32]>,
-    /// The queries times the scale, each at the stride of a state.
-    scaled: &'a [f32],
-    states: &'a mut [f32],
-    format: PhantomData<K>,
+    scaled: &'a [Line],
 }
 
-impl<'a, 'p, S: Simd, K: PageFormat> Slab<'a, 'p, S, K> {
+impl<'a> Slab<'a> {
+    /// Those of `indices` in `source`, which attend to `len` positions. `scaled` has [`scaled_len`].
     #[inline(always)]
-    fn new(
-        s: S,
+    pub(super) fn new(
         spec: &'a AttentionSpec,
-        source: &Queries<'a>,
-        pages: Pages<'p>,
+        source: &Queries<'_>,
+        len: usize,
         indices: Range<usize>,
         scaled: &'a mut [f32],
-        states: &'a mut [f32],
     ) -> Self {
         let AttentionSpec { head_dim, group, .. } = *spec;
+        let (rows, scaled) = (indices.len(), scaled.as_chunks_mut::<PAGE_POSITIONS>().0);
         let mut queries: [Query; SLAB_ROWS] = std::array::from_fn(|_| Query::default());
-        let slots = queries.iter_mut().zip(scaled.chunks_exact_mut(state_len(head_dim)));
-        for (index, (query, scaled)) in indices.clone().zip(slots) {
+        for (row, index) in indices.enumerate() {
             let (token, head) = (index / group, index % group);
             let position = source.first_position + token;
-            let visible = spec.mask.visible(position, pages.len);
-            *query = Query { position, head: source.kv_head * group + head, visible };
-            for (scaled, x) in scaled.iter_mut().zip(&source.rows.row(token)[head * head_dim..][..head_dim]) {
-                *scaled = x * spec.scale;
+            let visible = spec.mask.visible(position, len);
+            queries[row] = Query { position, head: source.kv_head * group + head, visible };
+            let features = &source.rows.row(token)[head * head_dim..][..head_dim];
+            for (line, features) in scaled[row..].iter_mut().step_by(rows).zip(features.chunks(PAGE_POSITIONS)) {
+                line.iter_mut().zip(features).for_each(|(scaled, x)| *scaled = x * spec.scale);
+                line[features.len()..].fill(0.0);
             }
         }
-        Self { s, spec, pages, rows: indices.len(), queries, sinks: source.sinks, scaled, states, format: PhantomData }
+        Self { spec, rows, queries, scaled }
     }
 
-    /// Leaves each query's state for `split` in `states`, unless none of them sees a page or a sink in it. The splits
-    /// up to `end_split` will follow.
+    /// The pages of `split` that any of them sees.
     #[inline(always)]
-    fn run_split(&mut self, split: usize, end_split: usize, widened: &mut [f32]) -> bool {
+    fn pages_of(&self, split: usize) -> std::iter::StepBy<Range<usize>> {
         let visible = Query::visible_to(&self.queries[..self.rows]);
         let (first, end) = (visible.start / PAGE_POSITIONS, visible.end.div_ceil(PAGE_POSITIONS));
-        let first_of = |split: usize| first + (split + KV_SPLITS - first % KV_SPLITS) % KV_SPLITS;
-        let states = self.states.chunks_exact_mut(state_len(self.spec.head_dim));
-        match self.sinks.filter(|_| split == 0) {
-            Some(sinks) => states.zip(&self.queries).for_each(|(state, query)| reset_to_sink(state, sinks[query.head])),
-            None if first_of(split) >= end => return false,
-            None => states.for_each(reset),
-        }
-        for index in (first_of(split)..end).step_by(KV_SPLITS) {
-            let following = [index + KV_SPLITS, if split + 1 < end_split { first_of(split + 1) } else { end }];
-            let next = following.into_iter().find(|&next| next < end).unwrap_or(index);
-            let (head, next) = ((self.pages.page)(index), (self.pages.page)(next));
-            let (page, queries) =
-                (Page { first_position: index * PAGE_POSITIONS, head, next }, &self.queries[..self.rows]);
-            let mut tiles = Tiles { s: self.s, spec: self.spec, queries, scaled: self.scaled, states: self.states };
-            if const { K::QUANTIZED } && self.rows >= WIDEN_FROM {
-                tiles.run::<Floats<4>>(Page { head: widen::<S, K>(self.s, head, self.spec.head_dim, widened), ..page });
-            } else {
-                tiles.run::<K>(page);
-            }
-        }
-        true
+        (first + (split + KV_SPLITS - first % KV_SPLITS) % KV_SPLITS..end).step_by(KV_SPLITS)
+    }
+
+    /// Them against page `number`.
+    #[inline(always)]
+    pub(super) fn tiles<'t, S>(
+        &'t self,
+        s: S,
+        number: usize,
+        page: KvHead<'t>,
+        ahead: Ahead,
+        destination: Destination<'t>,
+    ) -> Tiles<'t, S> {
+        let (queries, first_position) = (&self.queries[..self.rows], number * PAGE_POSITIONS);
+        Tiles { s, spec: self.spec, queries, scaled: self.scaled, first_position, page, ahead, destination }
     }
 }
 
-/// Decodes a whole page into `floats`, in the layout of [`Floats`].
+/// Pages in some order, looked up a few before their use.
+pub(super) struct PageStream<'p, I> {
+    pages: Pages<'p>,
+    order: I,
+    /// Once there are no more, the last one repeats.
+    next: [KvHead<'p>; STREAMS],
+}
+
+impl<'p, I: Iterator<Item = usize>> PageStream<'p, I> {
+    #[inline(always)]
+    pub(super) fn new(pages: Pages<'p>, order: I) -> Self {
+        let mut stream = Self { pages, order, next: [KvHead::new(&[], &[]); STREAMS] };
+        (0..STREAMS).for_each(|_| _ = stream.next());
+        stream
+    }
+
+    /// The next page, and what to fetch meanwhile.
+    #[inline(always)]
+    pub(super) fn next(&mut self) -> (KvHead<'p>, Ahead) {
+        let [page, second, third, last] = self.next;
+        self.next = [second, third, last, self.order.next().map_or(last, self.pages.page)];
+        (page, Ahead::new(&self.next))
+    }
+}
+
+/// Copies a quantised page to `floats`, as [`Widened`].
 #[inline(always)]
-fn widen<'f, S: Simd, K: PageFormat>(s: S, head: KvHead<'_>, head_dim: usize, floats: &'f mut [f32]) -> KvHead<'f> {
-    assert!(head.keys.len() == K::bytes(head_dim) && head.values.len() == head.keys.len());
+fn widen<'f, S: Simd, K: Panels>(s: S, page: KvHead<'_>, head_dim: usize, floats: &'f mut [f32]) -> KvHead<'f> {
+    page.assert_fits::<K>(head_dim);
     let (keys, values) = floats.split_at_mut(floats.len() / 2);
-    for (feature, row) in keys.as_chunks_mut::<PAGE_POSITIONS>().0.iter_mut().enumerate().take(head_dim) {
-        for (vector, out) in row.as_chunks_mut::<LANES>().0.iter_mut().enumerate() {
-            // SAFETY: the page has the size of this head, and the feature and the slots exist.
-            s.write(out, unsafe { K::key(s, head.keys.as_ptr(), head_dim, feature, vector) });
+    let (scales, features) = (K::scale_bytes(head_dim), Widened::units(head_dim));
+    bytemuck::cast_slice_mut(keys)[..scales].copy_from_slice(&page.keys[..scales]);
+    bytemuck::cast_slice_mut(values)[..scales].copy_from_slice(&page.values[..scales]);
+    let panels = keys[scales / size_of::<f32>()..].chunks_exact_mut(features * LANES).take(PAGE_VECTORS);
+    for (vector, panel) in panels.enumerate() {
+        for (pair, out) in panel.as_chunks_mut::<{ 2 * LANES }>().0.iter_mut().enumerate() {
+            let from = page.keys.as_ptr().wrapping_add(K::key_offset(head_dim, vector, 2 * pair));
+            for step in 0..2 {
+                // SAFETY: the page has the size of this head, whose features are padded as the copy's are.
+                s.write(&mut out[step * LANES..], unsafe { K::key(s, from, step) });
+            }
         }
     }
-    for (slot, row) in values.chunks_exact_mut(head_dim.next_multiple_of(LANES)).enumerate().take(PAGE_POSITIONS) {
-        for (vector, out) in row.as_chunks_mut::<LANES>().0.iter_mut().enumerate() {
-            // SAFETY: likewise, and each vector starts on a feature.
-            s.write(out, unsafe { K::value(s, head.values.as_ptr(), head_dim, slot, vector) });
+    let panels = values[scales / size_of::<f32>()..].as_chunks_mut::<{ PAGE_POSITIONS * LANES }>().0;
+    for (vector, panel) in panels.iter_mut().take(features / LANES).enumerate() {
+        let from = page.values.as_ptr().wrapping_add(K::value_offset(head_dim, vector));
+        for (slot, out) in panel.as_chunks_mut::<LANES>().0.iter_mut().enumerate() {
+            // SAFETY: likewise.
+            s.write(out, unsafe { K::value(s, from, vector, slot) });
         }
     }
     KvHead::new(bytemuck::cast_slice(keys), bytemuck::cast_slice(values))

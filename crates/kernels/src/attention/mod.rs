@@ -8,18 +8,26 @@
 //! A key that a query may not see scores minus infinity, which leaves every sum exactly as it was, so neither does it
 //! matter which queries share a call.
 
+mod ahead;
+mod block_scale;
+mod bounds;
 mod driver;
 mod page;
 mod page_formats;
+mod selection;
 mod softmax;
 mod spec;
+mod tally;
 mod tile;
 
 use std::ops::Range;
 
+pub use bounds::{bounds_bytes, key_bounds};
 pub use page::{KvHalf, KvHead, KvSlots, KvType, PAGE_POSITIONS};
+pub use selection::{query_similarity, select_pages, selection_scratch_len};
 pub use softmax::merge_splits;
 pub use spec::{AttentionSpec, Mask, RelativeBias};
+pub use tally::{tally_attention, tally_scratch_len};
 
 use crate::view::assert_shape;
 use crate::{Isa, Rows, RowsMut};

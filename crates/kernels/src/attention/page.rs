@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 use std::str::FromStr;
 
-use super::page_formats::{PageFormat, with_page_format};
+use super::page_formats::{PageFormat, Panels, with_page_format};
 use crate::isa::SimdKernel;
 use crate::quantize::largest_magnitude;
 use crate::simd::Simd;
@@ -68,6 +68,16 @@ impl KvType {
         assert!(filled <= PAGE_POSITIONS, "the positions reach past the page");
         with_page_format!(self, K => K::clear_unfilled(half, head_dim, bytes, filled));
     }
+
+    /// Copies one position of a head's keys or values. Each of `from` and `to` is a page's bytes of those, and a slot.
+    ///
+    /// # Panics
+    /// If either is not of [`half_bytes`](Self::half_bytes), or has no such slot.
+    pub fn copy_slot(self, half: KvHalf, head_dim: usize, from: (&[u8], usize), to: (&mut [u8], usize)) {
+        assert_eq!([from.0.len(), to.0.len()], [self.half_bytes(head_dim); 2], "the bytes are not one head's");
+        assert!(from.1.max(to.1) < PAGE_POSITIONS, "the slots reach past the page");
+        with_page_format!(self, K => K::copy_slot(half, head_dim, from, to));
+    }
 }
 
 impl FromStr for KvType {
@@ -89,7 +99,7 @@ impl fmt::Display for KvType {
 pub enum KvHalf {
     /// Stored transposed, so that a vector holds one feature of 16 positions.
     Keys,
-    /// Stored position by position.
+    /// Stored so that a vector holds 16 features of one position.
     Values,
 }
 
@@ -104,6 +114,12 @@ impl<'a> KvHead<'a> {
     /// Views what [`KvSlots::write`] has written. Slots that were never written may hold any bytes.
     pub fn new(keys: &'a [u8], values: &'a [u8]) -> Self {
         Self { keys, values }
+    }
+
+    #[inline(always)]
+    pub(super) fn assert_fits<K: Panels>(&self, head_dim: usize) {
+        let bytes = K::bytes(head_dim);
+        assert!(self.keys.len() == bytes && self.values.len() == bytes, "the page has another type or head size");
     }
 }
 

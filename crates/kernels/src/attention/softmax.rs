@@ -3,6 +3,7 @@
 //! A state is whole vectors: the weighted sum of values, then the sum of weights spread over 16 lanes, then the
 //! largest score so far in every lane. All weights are relative to that score.
 
+use super::tile::Line;
 use super::{AttentionSpec, KV_SPLITS};
 use crate::isa::SimdKernel;
 use crate::simd::{LANES, Simd};
@@ -32,26 +33,53 @@ pub(super) fn reset_to_sink(state: &mut [f32], sink: f32) {
     largest.fill(sink);
 }
 
-/// Turns `scores` into weights and counts them in `state`. Returns the factor by which the state's sum of values must
-/// shrink, now that the largest score may have grown.
+/// `e^x` for `x` up to 0, within 2e-7 of it, in two thirds of the instructions of [`Simd::exp`]. It too is exactly 1 at 0
+/// and exactly 0 below -88.
 #[inline(always)]
-pub(super) fn absorb<S: Simd>(s: S, state: &mut [f32], scores: &mut [f32; super::PAGE_POSITIONS]) -> S::F {
-    let (total, largest) = state.last_chunk_mut::<{ 2 * LANES }>().expect("a state ends so").split_at_mut(LANES);
-    let before = s.read(largest);
-    let mut lanes = before;
-    for run in scores.as_chunks::<LANES>().0 {
-        lanes = s.max(lanes, s.read(run));
+pub(super) fn weight<S: Simd>(s: S, x: S::F) -> S::F {
+    // Adding it rounds to an integer, and leaves that integer's biased exponent in the low bits.
+    const ROUNDER: f32 = (3 << 22) as f32 + 127.0;
+    // Of the polynomials that start with 1, this is the closest to `2^x` from -1/2 to 1/2.
+    #[allow(clippy::approx_constant, reason = "the fit is near the Taylor series")]
+    const SERIES: [f32; 6] = [1.3264728e-3, 9.671514e-3, 5.5507336e-2, 2.4022242e-1, 6.93147e-1, 1.0];
+
+    let (x, log2_e) = (s.max(s.splat(-88.0), x), s.splat(std::f32::consts::LOG2_E));
+    let rounded = s.mul_add(x, log2_e, s.splat(ROUNDER));
+    let rest = s.mul_add(x, log2_e, s.sub(s.splat(ROUNDER), rounded));
+    let mut series = s.splat(SERIES[0]);
+    for coefficient in &SERIES[1..] {
+        series = s.mul_add(series, rest, s.splat(*coefficient));
     }
-    let now = s.splat(s.reduce_max(lanes));
-    let shrink = s.exp(s.sub(before, now));
-    let mut sum = s.mul(s.read(total), shrink);
-    for run in scores.as_chunks_mut::<LANES>().0 {
-        let weights = s.exp(s.sub(s.read(run), now));
-        s.write(run, weights);
-        sum = s.add(sum, weights);
+    s.mul(series, s.bits_float(s.shl(s.float_bits(rounded), 23)))
+}
+
+/// Turns each query's `scores` into weights and counts them in its state. Returns the factors by which the states' sums
+/// of values must shrink, now that the largest scores may have grown.
+#[inline(always)]
+pub(super) fn absorb<S: Simd, const ROWS: usize>(s: S, states: &mut [f32], scores: &mut [Line; ROWS]) -> [f32; LANES] {
+    let len = states.len() / ROWS;
+    let (mut largest, mut growth) = ([0.0; ROWS], [0.0; LANES]);
+    for row in 0..ROWS {
+        let before = states[(row + 1) * len - 1];
+        let mut lanes = s.splat(before);
+        for run in scores[row].as_chunks::<LANES>().0 {
+            lanes = s.max(s.read(run), lanes);
+        }
+        largest[row] = s.reduce_max(lanes);
+        growth[row] = before - largest[row];
     }
-    s.write(total, sum);
-    s.write(largest, now);
+    let shrink = s.to_array(weight(s, s.read(&growth)));
+    for row in 0..ROWS {
+        let tail = states[..(row + 1) * len].last_chunk_mut::<{ 2 * LANES }>().expect("a state ends so");
+        let mut sum = s.mul(s.read(tail), s.splat(shrink[row]));
+        for run in scores[row].as_chunks_mut::<LANES>().0 {
+            let weights = weight(s, s.sub(s.read(run), s.splat(largest[row])));
+            s.write(run, weights);
+            sum = s.add(sum, weights);
+        }
+        s.write(tail, sum);
+        s.write(&mut tail[LANES..], s.splat(largest[row]));
+    }
     shrink
 }
 
@@ -65,7 +93,7 @@ pub(super) fn merge<S: Simd>(s: S, merged: &mut [f32], split: &[f32]) {
     }
     let (ours, theirs) = (s.read(&merged[at..]), s.read(&split[at..]));
     let largest = s.max(ours, theirs);
-    let (keep, take) = (s.exp(s.sub(ours, largest)), s.exp(s.sub(theirs, largest)));
+    let (keep, take) = (weight(s, s.sub(ours, largest)), weight(s, s.sub(theirs, largest)));
     for (sums, more) in merged[..at].as_chunks_mut::<LANES>().0.iter_mut().zip(split.as_chunks::<LANES>().0) {
         let sum = s.mul_add(s.read(more), take, s.mul(s.read(sums), keep));
         s.write(sums, sum);

@@ -3,10 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::PAGE_POSITIONS;
-use super::driver::SLAB_ROWS;
+use super::driver;
 use super::softmax::state_len;
-use crate::simd::LANES;
 
 /// Which keys a query sees.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -144,6 +142,6 @@ impl AttentionSpec {
 
     /// The floats of scratch memory that a call needs, however many queries and keys it has.
     pub fn scratch_len(&self) -> usize {
-        3 * SLAB_ROWS * state_len(self.head_dim) + 2 * PAGE_POSITIONS * self.head_dim.next_multiple_of(LANES)
+        driver::scratch_len(self.head_dim)
     }
 }

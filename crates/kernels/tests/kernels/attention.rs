@@ -9,15 +9,15 @@ use crate::guarded::Guarded;
 use crate::support::{Random, assert_near, bits, cases, isas};
 
 /// One head's keys and values, in pages whose unwritten slots hold NaN.
-struct Cache {
+pub(crate) struct Cache {
     isa: Isa,
     kv_type: KvType,
-    pages: Vec<[Guarded<u8>; 2]>,
+    pub(crate) pages: Vec<[Guarded<u8>; 2]>,
     sinks: Option<Vec<f32>>,
 }
 
 impl Cache {
-    fn new(isa: Isa, kv_type: KvType, head_dim: usize, keys: &[f32], values: &[f32]) -> Self {
+    pub(crate) fn new(isa: Isa, kv_type: KvType, head_dim: usize, keys: &[f32], values: &[f32]) -> Self {
         let write = |half, rows: &[f32]| {
             let mut bytes = Guarded::filled(kv_type.half_bytes(head_dim), 0xff);
             let slots = KvSlots::new(kv_type, half, head_dim, &mut bytes, 0..rows.len() / head_dim);
@@ -30,7 +30,7 @@ impl Cache {
     }
 
     /// With `splits`, in calls of that many splits and a merge.
-    fn attend(
+    pub(crate) fn attend(
         &self,
         spec: &AttentionSpec,
         queries: &[f32],
@@ -70,7 +70,7 @@ impl Cache {
 }
 
 /// Values that `kv_type` holds exactly, so that the oracle need not model its rounding.
-fn exact(random: &mut Random, kv_type: KvType, head_dim: usize, len: usize) -> Vec<f32> {
+pub(crate) fn exact(random: &mut Random, kv_type: KvType, head_dim: usize, len: usize) -> Vec<f32> {
     let top = if kv_type == KvType::Q4_0 { 8 } else { 127 };
     let mut rows = vec![0.0; len * head_dim];
     for block in rows.chunks_mut(head_dim).flat_map(|row| row.chunks_mut(32)) {

@@ -2,6 +2,7 @@
 //!
 //! The tests loop over `DType::ALL`, `KvType::ALL` and `Isa::available()`, so one table row enrols a newcomer.
 
+mod approximations;
 mod attention;
 mod encoding;
 mod formats;

@@ -40,6 +40,12 @@ impl KvPage {
         let (offset, len) = self.0.layout().span(layer, head, half);
         self.0.mapping().span(offset, len)
     }
+
+    /// The bounds of one head's keys, which mean something once the page is full.
+    pub(crate) fn bounds(&self, layer: usize, head: usize) -> *mut [u8] {
+        let (offset, len) = self.0.layout().bounds_span(layer, head).expect("the layout serves the graph");
+        self.0.mapping().span(offset, len)
+    }
 }
 
 /// Consecutive pages of a sequence, numbered from its start: those that are filled, and maybe reserved ones after them.

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use corewise_exec::Executor;
-use corewise_graph::{Graph, KvLayer};
+use corewise_graph::{Graph, KvLayer, KvRetention};
 use corewise_kernels::{KvType, PAGE_POSITIONS};
 use parking_lot::Mutex;
 
 use super::layout::{Group, StateLayout};
 use super::{KvCache, KvPage, MAX_DRAFTS};
 use crate::Error;
-use crate::mapping::Mapping;
+use crate::mapping::{Mapping, Slab};
 
 /// What the clones of a pool, and all its blocks, have in common.
 struct Shared {
@@ -21,9 +21,11 @@ struct Shared {
 #[derive(Default)]
 struct Stock {
     /// By group. Each list has room for all that group's blocks, so that a step can give one back without allocating.
-    free: [Vec<Mapping>; 3],
+    free: [Vec<Mapping>; 4],
     /// By group.
-    in_use: [usize; 3],
+    in_use: [usize; 4],
+    /// By group, what its next blocks are cut from.
+    slabs: [Slab; 4],
 }
 
 /// The source of state for any number of caches. Clones are the same pool.
@@ -41,12 +43,18 @@ impl KvPool {
     /// An empty pool, with no limit, for a graph that has these layers and no recurrent ones. It keeps every position of
     /// every layer, windowed or not.
     pub fn new(layers: &[KvLayer], kv_type: KvType) -> Self {
-        Self::with_layout(StateLayout::new(layers, &vec![None; layers.len()], &[], kv_type))
+        Self::with_layout(StateLayout::new(layers, &vec![None; layers.len()], KvRetention::Whole, &[], kv_type))
     }
 
     /// An empty pool, with no limit, that keeps for each layer of `graph` just what it reads.
     pub fn for_graph(graph: &Graph, kv_type: KvType) -> Self {
-        Self::with_layout(StateLayout::new(graph.kv_layers(), graph.kv_windows(), graph.recurrent_layers(), kv_type))
+        Self::with_layout(StateLayout::new(
+            graph.kv_layers(),
+            graph.kv_windows(),
+            graph.kv_retention(),
+            graph.recurrent_layers(),
+            kv_type,
+        ))
     }
 
     fn with_layout(layout: StateLayout) -> Self {
@@ -101,7 +109,9 @@ impl KvPool {
 
     /// Gives the memory of the pages that nothing refers to back to the system.
     pub fn release_free(&self) {
-        self.shared.stock.lock().free.iter_mut().for_each(Vec::clear);
+        let mut stock = self.shared.stock.lock();
+        stock.free.iter_mut().for_each(Vec::clear);
+        stock.slabs = Default::default();
     }
 
     /// The most pages that one cache takes on its way to `tokens`, in steps of at most `step_tokens`.
@@ -111,13 +121,19 @@ impl KvPool {
             let positions = (window - 1).saturating_add(MAX_DRAFTS).saturating_add(step_tokens);
             full.min((positions - 1).div_ceil(PAGE_POSITIONS) + 1)
         });
-        self.count([full, windowed, tokens.min(2)])
+        let limited = self.layout().limit().map_or(0, |limit| full.min(limit.positions() / PAGE_POSITIONS));
+        self.count([full, windowed, limited, tokens.min(2)])
     }
 
-    /// Whether it has windowed or recurrent layers. If so, pages alone do not make a cache, and going back by more than a
-    /// step's drafts takes a [`Snapshot`](crate::Snapshot).
+    /// Whether it has windowed, limited or recurrent layers. If so, pages alone do not make a cache, and going back by
+    /// more than a step's drafts takes a [`Snapshot`](crate::Snapshot).
     pub fn needs_snapshots(&self) -> bool {
         self.layout().needs_snapshots()
+    }
+
+    /// The most [draft tokens](crate::Sequence::drafts) in one sequence's step. With a KV limit it is 0.
+    pub fn max_drafts(&self) -> usize {
+        self.layout().max_drafts()
     }
 
     pub(crate) fn layout(&self) -> &StateLayout {
@@ -125,7 +141,7 @@ impl KvPool {
     }
 
     /// The pages that so many blocks of each group count for.
-    pub(super) fn count(&self, blocks: [usize; 3]) -> usize {
+    pub(super) fn count(&self, blocks: [usize; 4]) -> usize {
         let pages = Group::ALL.map(|group| blocks[group as usize].saturating_mul(self.layout().units(group)));
         pages.into_iter().fold(0, usize::saturating_add)
     }
@@ -155,7 +171,7 @@ impl KvPool {
                 }
                 let blocks = stock.in_use[index] + 1;
                 stock.free[index].reserve(blocks);
-                self.map(group)?
+                self.map(group, &mut stock.slabs[index])?
             }
         };
         stock.in_use[index] += 1;
@@ -170,10 +186,11 @@ impl KvPool {
         Ok(block)
     }
 
-    fn map(&self, group: Group) -> Result<Mapping, Error> {
-        // A page is committed as it fills, but every step goes through all of the recurrent state.
-        let map = if group == Group::Recurrent { Mapping::with_huge_pages } else { Mapping::new };
-        let mapping = map("the KV cache", self.layout().block_bytes(group))?;
+    fn map(&self, group: Group, slab: &mut Slab) -> Result<Mapping, Error> {
+        // Attention reads a little of every page in each layer, and so would miss the TLB all the time.
+        let (what, bytes) = ("the KV cache", self.layout().block_bytes(group));
+        let mapping =
+            if group == Group::Recurrent { Mapping::with_huge_pages(what, bytes) } else { slab.cut(what, bytes) }?;
         match &self.executor {
             None => {}
             // Each layer's heads are shared out among all the workers.
@@ -264,11 +281,11 @@ mod tests {
         let take = |group, count| (0..count).map(|_| pool.take(group).unwrap()).collect::<Vec<_>>();
         let free = || pool.shared.stock.lock().free.each_ref().map(Vec::len);
         drop(take(Group::Full, 10));
-        assert_eq!(free(), [10, 0, 0]);
+        assert_eq!(free(), [10, 0, 0, 0]);
         let windowed = take(Group::Windowed, 3);
-        assert_eq!((free(), pool.pages_in_use()), ([4, 0, 0], 6));
+        assert_eq!((free(), pool.pages_in_use()), ([4, 0, 0, 0], 6));
         drop(windowed);
         drop(take(Group::Full, 7));
-        assert_eq!(free(), [7, 1, 0]);
+        assert_eq!(free(), [7, 1, 0, 0]);
     }
 }

@@ -20,6 +20,8 @@ const LINE: usize = 16;
 #[derive(Debug)]
 pub(super) struct RecurrentLayout {
     pub(super) layers: Vec<RecurrentLayer>,
+    /// Whether a sequence cannot go on without it.
+    pub(super) is_essential: bool,
     /// By layer, where its part of the settled state starts, and its part of an entry.
     starts: Vec<(usize, usize)>,
     settled_len: usize,
@@ -28,7 +30,8 @@ pub(super) struct RecurrentLayout {
 
 impl RecurrentLayout {
     pub(super) fn new(layers: &[RecurrentLayer]) -> Self {
-        let mut this = Self { layers: layers.to_vec(), starts: Vec::new(), settled_len: 0, entry_len: 0 };
+        let is_essential = layers.iter().any(|layer| !matches!(layer, RecurrentLayer::Lookahead { .. }));
+        let mut this = Self { layers: layers.to_vec(), is_essential, starts: Vec::new(), settled_len: 0, entry_len: 0 };
         for layer in layers {
             let (settled, entry) = match *layer {
                 RecurrentLayer::Convolution { channels, taps, .. } => ((taps - 1) * channels, channels),
@@ -36,6 +39,8 @@ impl RecurrentLayout {
                     let end = DeltaParts::new(key_dim, value_dim, heads, 0);
                     (end.matrix.start, end.keys.start)
                 }
+                RecurrentLayer::Lookahead { heads, floats, .. } => (heads * floats, heads * floats),
+                RecurrentLayer::Tally { heads, positions, .. } => (heads * positions, 0),
             };
             this.starts.push((this.settled_len, this.entry_len));
             this.settled_len += settled.next_multiple_of(LINE);
@@ -51,6 +56,17 @@ impl RecurrentLayout {
 
     pub(super) fn block_bytes(&self) -> usize {
         self.bytes_with(MAX_DRAFTS)
+    }
+
+    /// Each layer and head of the cache that has a tally, with the bytes of that.
+    pub(super) fn tallies(&self) -> impl Iterator<Item = (usize, usize, Range<usize>)> {
+        let tallies = self.layers.iter().zip(self.settled_spans()).filter_map(|(layer, span)| match *layer {
+            RecurrentLayer::Tally { kv_layer, heads, .. } => Some((kv_layer, heads, span.start, span.len() / heads)),
+            _ => None,
+        });
+        tallies.flat_map(|(layer, heads, start, len)| {
+            (0..heads).map(move |head| (layer, head, start + head * len..start + (head + 1) * len))
+        })
     }
 
     /// The bytes of each layer's settled state.

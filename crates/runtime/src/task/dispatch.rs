@@ -22,8 +22,9 @@ impl TileRun<'_> {
 
         let node = data.plan.graph().node(instruction.value);
         match &node.op {
-            // These two give no floats to check.
+            // These give no floats to check.
             Op::CacheWrite(..) => return self.write_cache(instruction),
+            Op::KeyBounds(_) => return self.write_bounds(instruction),
             Op::Quantize(element) => return kernels::quantize(isa, *element, input(0), bytes()),
 
             Op::Embed(table, lookup) => self.embed(instruction, *table, *lookup, out(), scratch()),
@@ -67,6 +68,10 @@ impl TileRun<'_> {
             Op::Attention(op) => self.attend(op, instruction, false, out(), scratch()),
             Op::AttentionSplits(op) => self.attend(op, instruction, true, out(), scratch()),
             Op::AttentionMerge(op) => kernels::merge_splits(isa, &op.spec, input(0), out(), scratch()),
+            Op::Hadamard(len) => kernels::hadamard(isa, *len, input(0), out()),
+            Op::SelectPages(op) => self.select_pages(op, instruction, out(), scratch()),
+            Op::SelectAhead(op) => self.select_ahead(op, instruction, out(), scratch()),
+            Op::Tally(op) => self.tally(op, instruction, out(), scratch()),
             Op::Convolve { filter, .. } => {
                 self.convolve(instruction, data.weights.filter(data.weight_index[filter.index()]), out());
             }
@@ -105,7 +110,7 @@ impl TileRun<'_> {
         }
     }
 
-    fn each_row(&self, mut out: RowsMut<'_, f32>, mut fill: impl FnMut(usize, &mut [f32])) {
+    pub(super) fn each_row(&self, mut out: RowsMut<'_, f32>, mut fill: impl FnMut(usize, &mut [f32])) {
         (0..self.live).for_each(|index| fill(index, out.row(index)));
     }
 

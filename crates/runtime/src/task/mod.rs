@@ -10,6 +10,7 @@ mod dispatch;
 mod experts;
 mod fault;
 mod recurrent;
+mod selection;
 mod sparse;
 mod streamed;
 

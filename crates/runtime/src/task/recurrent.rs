@@ -13,7 +13,7 @@ use crate::kv::{DeltaParts, Transition};
 
 impl TileRun<'_> {
     /// The recurrent layer of which the instruction declares a write, at just this tile.
-    fn declared_layer(&self, instruction: &Instruction) -> usize {
+    pub(super) fn declared_layer(&self, instruction: &Instruction) -> usize {
         let Some(Operand::Access(index)) = instruction.state else { unreachable!("a recurrent op declares its state") };
         let access = &self.tile.accesses[index];
         let Location::Recurrent { layer, .. } = self.data.plan.buffers()[access.buffer].location else {

@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use corewise_exec::{Executor, policy};
-use corewise_graph::{Graph, RowSet, Target};
+use corewise_graph::{Approximations, Graph, RowSet, Target};
 use corewise_kernels::{Isa, KvType, PAGE_POSITIONS, Rows};
 
 use super::random_graph::{self, Demands, Model, Random, input_row};
@@ -28,7 +28,7 @@ impl Model {
 }
 
 /// For one token, a row of each of the graph's outputs.
-type Outputs = Vec<Vec<f32>>;
+pub(super) type Outputs = Vec<Vec<f32>>;
 
 /// The floats of each of the graph's inputs for `tokens`.
 fn floats(graph: &Graph, tokens: &[u32]) -> Vec<Vec<f32>> {
@@ -88,7 +88,7 @@ fn run_whole(
 
 /// Each sequence's outputs, for its last `wanted` tokens, from ragged steps of random sizes. Steps end in drafts, some of
 /// them wrong and then undone, and between steps a cache may be swapped for one that should be as good.
-fn run(
+pub(super) fn run(
     (runtime, graph): (&mut Runtime, &Graph),
     pool: &KvPool,
     texts: &[(Vec<u32>, usize)],
@@ -103,18 +103,21 @@ fn run(
         let mut parts = Vec::new();
         for (cache, (text, wanted)) in caches.iter_mut().zip(texts) {
             let (start, end) = (cache.len(), text.len().min(cache.len() + random.below(most + 1)));
-            let wrong = random.pick(&[0, 0, 1, 3, MAX_DRAFTS]);
+            let end = end.min(start.saturating_add(cache.room()));
+            let wrong = random.pick(&[0, 0, 1, 3, MAX_DRAFTS]).min(pool.max_drafts());
             let drafts = (0..wrong).map(|_| random.below(random_graph::VOCABULARY) as u32);
             let tokens: Vec<u32> = text[start..end].iter().copied().chain(drafts).collect();
             cache.reserve(tokens.len()).unwrap();
             parts.push((tokens, end, end.saturating_sub(start.max(text.len() - wanted)), wrong));
         }
         let floats: Vec<_> = parts.iter().map(|(tokens, ..)| floats(graph, tokens)).collect();
-        let sequences =
-            caches.iter_mut().zip(&parts).zip(&floats).map(|((cache, (tokens, _, right, wrong)), floats)| {
+        let sequences = caches.iter_mut().zip(&parts).zip(floats.iter().zip(texts)).map(
+            |((cache, (tokens, _, right, wrong)), (floats, (text, _)))| {
                 let sequence = with_inputs(Sequence::new(cache, tokens), graph, floats);
-                sequence.outputs(right + wrong).drafts(wrong + random.below(MAX_DRAFTS - wrong + 1))
-            });
+                let drafts = (wrong + random.below(MAX_DRAFTS - wrong + 1)).min(pool.max_drafts());
+                sequence.outputs(right + wrong).drafts(drafts).decodes_from(decodes_from(text))
+            },
+        );
         let tokens = last_tokens(parts.iter().map(|(tokens, _, right, wrong)| (tokens.len(), right + wrong)));
         let outputs = outputs((runtime, graph), &mut sequences.collect::<Vec<_>>(), &tokens, random, step);
         let mut row = 0;
@@ -129,6 +132,17 @@ fn run(
         }
     }
     results
+}
+
+/// Where the prompt of a text ends.
+pub(super) fn decodes_from(text: &[u32]) -> usize {
+    text.len() * 2 / 3
+}
+
+/// Half the time, with its heads rotated if they can be.
+fn maybe_rotated(model: Model, random: &mut Random) -> Model {
+    let rotated = model.graph.approximate(&Approximations::new().kv_rotation(random.below(2) == 0));
+    Model { graph: rotated.map_or(model.graph, Arc::new), ..model }
 }
 
 /// Maybe replaces `cache` with a fork, or with one that resumes from its snapshot, in memory or as bytes.
@@ -159,7 +173,7 @@ fn texts(random: &mut Random) -> Vec<(Vec<u32>, usize)> {
     (0..1 + random.below(3)).map(|_| text(random)).collect()
 }
 
-fn random_setting(model: &Model, executor: usize, isa: Isa, random: &mut Random) -> Runtime {
+pub(super) fn random_setting(model: &Model, executor: usize, isa: Isa, random: &mut Random) -> Runtime {
     let target = Target::new(random.pick(&[1, 2, 3, 24]), random.pick(&[4 << 10, 64 << 10, 1 << 20]));
     model
         .runtime(executor)
@@ -175,13 +189,13 @@ fn demands(random: &mut Random) -> Demands {
     random.pick(&[Demands::Inputs, Demands::Inputs, Demands::Inputs, Demands::WholeSequences])
 }
 
-fn bits(results: &[Vec<Outputs>]) -> Vec<u32> {
+pub(super) fn bits(results: &[Vec<Outputs>]) -> Vec<u32> {
     results.iter().flatten().flatten().flatten().map(|x| x.to_bits()).collect()
 }
 
 pub(super) fn matches_the_interpreter(random: &mut Random, step: Step) {
     let (quantized, demands) = (random.below(2) == 0, demands(random));
-    let model = Model::demanding(random, quantized, demands);
+    let model = maybe_rotated(Model::demanding(random, quantized, demands), random);
     let (texts, isa) =
         (texts(random), random.pick(&Isa::available().filter(|isa| !isa.rounds_to_bf16()).collect::<Vec<_>>()));
     let pool = KvPool::for_graph(&model.graph, KvType::F32);
@@ -209,7 +223,7 @@ pub(super) fn matches_the_interpreter(random: &mut Random, step: Step) {
 /// `step` stands in for the executor of one thread.
 pub(super) fn no_setting_changes_a_bit(random: &mut Random, step: Step) {
     let demands = demands(random);
-    let model = Model::demanding(random, true, demands);
+    let model = maybe_rotated(Model::demanding(random, true, demands), random);
     let (texts, pool) = (texts(random), KvPool::for_graph(&model.graph, random.pick(KvType::ALL)));
     let run = |runtime: &mut Runtime, pool: &KvPool, texts: &[(Vec<u32>, usize)], random: &mut Random, step: Step| {
         match demands {

@@ -25,6 +25,7 @@ static SEEN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 #[test]
 fn every_op_touches_just_what_it_declares() {
     (0..40).for_each(|seed| checks::matches_the_interpreter(&mut Random::new(seed), step));
+    (0..2).for_each(|seed| super::approximations::matches_the_oracle(seed, step));
     // Only the enum's own text can say that none was left out.
     let source = include_str!("../../../graph/src/op.rs");
     let body = source.split_once("pub enum Op {").unwrap().1.split_once("\n}").unwrap().0;
@@ -107,6 +108,7 @@ fn other_pages(data: &StepData<'_>, tile: &Tile) -> Vec<Vec<u8>> {
         let Location::Kv { layer, half, .. } = buffer.location else { continue };
         let shape = data.plan.graph().kv_layers()[layer];
         for (index, sequence) in data.sequences.iter().enumerate().filter(|(_, s)| !s.tokens.is_empty()) {
+            let evicted = sequence.cache.evicted(layer) / PAGE_POSITIONS;
             for page in sequence.cache.len() / PAGE_POSITIONS..sequence.end().div_ceil(PAGE_POSITIONS) {
                 let has_row = rows.iter().any(|row| row.sequence == index && row.position / PAGE_POSITIONS == page);
                 let writes = |head: usize| {
@@ -114,10 +116,10 @@ fn other_pages(data: &StepData<'_>, tile: &Tile) -> Vec<Vec<u8>> {
                     has_row && writes.any(|access| access.bytes.contains(&(head * shape.head_dim * 4)))
                 };
                 let heads = (0..shape.heads).filter(|&head| !writes(head));
-                // SAFETY: no task is running.
-                copies.extend(
-                    heads.map(|head| unsafe { &*sequence.cache.page(layer, page).half(layer, head, half) }.to_vec()),
-                );
+                copies.extend(heads.map(|head| {
+                    // SAFETY: no task is running.
+                    unsafe { &*sequence.cache.page(layer, page - evicted).half(layer, head, half) }.to_vec()
+                }));
             }
         }
     }

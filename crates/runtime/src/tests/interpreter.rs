@@ -20,6 +20,16 @@ pub(super) fn run(model: &Model, tokens: &[u32]) -> Vec<Matrix> {
 
 /// Every node's value. Cross-attention reads the keys and values in `context`.
 pub(super) fn all_values(model: &Model, tokens: &[u32], context: Option<[&Matrix; 2]>) -> Vec<Matrix> {
+    evaluate(model, tokens, context, |_| true)
+}
+
+/// The same for a graph whose queries, keys and values are sums of embeddings. Other values are empty.
+#[allow(dead_code, reason = "the fuzzer shares this file, and does without")]
+pub(super) fn inputs_of_attention(model: &Model, tokens: &[u32]) -> Vec<Matrix> {
+    evaluate(model, tokens, None, |op| matches!(op, Op::Embed(..) | Op::Add | Op::CacheWrite(..)))
+}
+
+fn evaluate(model: &Model, tokens: &[u32], context: Option<[&Matrix; 2]>, is_wanted: fn(&Op) -> bool) -> Vec<Matrix> {
     let mut values: Vec<Matrix> = Vec::new();
     for node in model.graph.nodes() {
         let inputs: Vec<&Matrix> = node.inputs.iter().map(|input| &values[input.index()]).collect();
@@ -34,6 +44,12 @@ pub(super) fn all_values(model: &Model, tokens: &[u32], context: Option<[&Matrix
             // A routing is an expert and its weight, and so on.
             let chosen = || inputs[1][position].chunks(2).map(|choice| choice[0] as usize).enumerate();
             match &node.op {
+                op if !is_wanted(op) => Vec::new(),
+                Op::Hadamard(len) => {
+                    let sign = |row: usize, col: usize| (-1f64).powi((row & col).count_ones() as i32);
+                    let sum = |row: usize| (0..*len).map(|col| sign(row, col) * x[row / len * len + col]).sum::<f64>();
+                    (0..x.len()).map(|row| sum(row) / (*len as f64).sqrt()).collect()
+                }
                 Op::Route(scoring) => route(x, node.width / 2, *scoring, weight.first()),
                 Op::ExpertMatmul(_) => {
                     let input = |rank: usize| x.chunks(weight[0].len()).cycle().nth(rank).unwrap();
@@ -123,7 +139,7 @@ fn decode(model: &Model, weight: Weight) -> Matrix {
     values.chunks(info.cols).map(|row| row.iter().map(|&x| x.into()).collect()).collect()
 }
 
-fn dot(a: &[f64], b: &[f64]) -> f64 {
+pub(super) fn dot(a: &[f64], b: &[f64]) -> f64 {
     a.iter().zip(b).map(|(a, b)| a * b).sum()
 }
 

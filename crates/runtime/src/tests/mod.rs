@@ -1,6 +1,7 @@
 //! The compiler and the runtime together, against a naive interpreter. They are unit tests because some run a plan's
 //! tasks by hand, which the public API does not allow.
 
+mod approximations;
 mod checks;
 mod custom_ops;
 mod experts;

@@ -376,6 +376,15 @@ impl<'a> Maker<'a> {
         name
     }
 
+    /// Floats from -1 to 1, in which no row is a copy of another.
+    #[allow(dead_code, reason = "the fuzzer shares this file, and does without")]
+    pub(super) fn store_unrepeated(&mut self, len: usize) -> String {
+        let name = format!("w{}", self.tensors.len());
+        let bytes = (0..len).flat_map(|_| (self.random.unit() * self.random.unit()).to_le_bytes()).collect();
+        self.tensors.insert(name.clone(), bytes);
+        name
+    }
+
     /// Any bytes are a block, so they are drawn until its values are of about the right size.
     fn draw_block(&mut self, dtype: DType, size: f32, block: &mut [u8]) {
         let mut values = vec![0.0; dtype.block_len()];
