@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use clap::error::ErrorKind;
-use corewise_engine::{Kind, Model, ModelBuilder};
+use corewise_engine::{Approximations, Kind, Model, ModelBuilder, Task};
 use corewise_runtime::Weights;
 
 use crate::args::{ModelArgs, SpeculationArgs, describe};
@@ -51,6 +51,9 @@ pub(super) fn load(args: &ModelArgs, speculation: &SpeculationArgs, template: Op
             (_, Some(context)) => args.builder_for(name)?.context_length(context.min(description.context_length())),
             _ => args.builder_for(name)?,
         };
+        // Approximations speed up decoding, and an encoder beside such a model would refuse them.
+        let decodes = Task::of(description.kind()) == Task::Generate;
+        let builder = if decodes { builder } else { builder.approximations(Approximations::new()) };
         waiting.push((Weights::size(description.weights()), index, builder));
         first_decoder = first_decoder.or((description.kind() == Kind::Decoder).then_some(index));
     }
