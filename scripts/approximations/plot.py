@@ -9,6 +9,7 @@ import csv
 import math
 from dataclasses import dataclass
 from html import escape
+from itertools import pairwise
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -59,7 +60,7 @@ def line(x1: float, y1: float, x2: float, y2: float, colour: str, width: int = 1
 
 
 def place(x: float, y: float, label: str, taken: list[Box]) -> Box:
-    """The nearest spot beside a point at which its label meets no other, and no point."""
+    """The nearest spot beside a point at which its label meets the fewest other labels, points and lines."""
     width = LETTER_WIDTH * len(label)
     spots = [(left, top) for top in (y - 19, y + 7, y - 33, y + 21) for left in (x + 5, x - 5 - width)]
     boxes = [(left, top, left + width, top + LINE_HEIGHT) for left, top in spots if LEFT < left < WIDTH - width]
@@ -75,7 +76,7 @@ def draw(name: str, points: list[Point]) -> str:
         return LEFT + (cost - xs[0]) / (xs[-1] - xs[0]) * (right - LEFT), bottom - speed / ys[-1] * (bottom - TOP)
 
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{HEIGHT}" viewBox="0 0 {WIDTH} {HEIGHT}" '
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{HEIGHT}" viewBox="0 0 {WIDTH} {HEIGHT}"',
         'font-family="sans-serif" font-size="12" fill="#222">',
         f"<title>{escape(name)}: decode speed against perplexity</title>",
         f'<rect width="{WIDTH}" height="{HEIGHT}" fill="#fff"/>',
@@ -92,13 +93,16 @@ def draw(name: str, points: list[Point]) -> str:
     names = list(dict.fromkeys(point.series for point in points))
     colours = dict(zip(names, ["#222", *COLOURS][: len(names)], strict=True))
     spots, legend = [at(point.cost, point.speed) for point in points], float(LEFT)
+    taken = [(x - 4, y - 4, x + 4, y + 4) for x, y in spots]
     for series in names[1:]:
         path = [spots[0], *(spot for point, spot in zip(points, spots, strict=True) if point.series == series)]
-        parts += [line(*start, *end, colours[series], 2) for start, end in zip(path, path[1:], strict=False)]
+        for (x1, y1), (x2, y2) in pairwise(path):
+            parts.append(line(x1, y1, x2, y2, colours[series], 2))
+            steps = 1 + int(math.dist((x1, y1), (x2, y2)) / 6)
+            taken += [(x1 + (x2 - x1) * step / steps, y1 + (y2 - y1) * step / steps) * 2 for step in range(steps)]
         parts += [line(legend, 20, legend + 20, 20, colours[series], 3), text(legend + 26, 24, series)]
         legend += 50 + LETTER_WIDTH * len(series)
 
-    taken = [(x - 4, y - 4, x + 4, y + 4) for x, y in spots]
     for point, (x, y) in zip(points, spots, strict=True):
         taken.append(place(x, y, point.label, taken))
         parts.append(f'<circle cx="{x:.1f}" cy="{y:.1f}" r="4" fill="{colours[point.series]}"/>')

@@ -19,11 +19,11 @@ pub(crate) struct ApproximationArgs {
     /// Hold at most N positions of a sequence, and free those that draw the least attention [default: all]
     #[arg(long, value_name = "N", value_parser = positive)]
     kv_limit: Option<usize>,
-    /// Skip this share of each feed-forward matrix's inputs, the smallest, and their weights; try 0.4 [default: 0]
+    /// Skip this share of each feed-forward matrix's inputs, the smallest, and their weights [default: 0]
     #[arg(long, value_name = "X", allow_negative_numbers = true)]
     sparsity: Option<f32>,
-    /// Under --memory, prefer the experts or pruned columns in memory; answers then depend on what ran before [X: 0.5]
-    #[arg(long, value_name = "X", num_args = 0..=1, require_equals = true, default_missing_value = "0.5")]
+    /// Under --memory, prefer the experts or pruned columns in memory; answers then depend on what ran before [X: 0.4]
+    #[arg(long, value_name = "X", num_args = 0..=1, require_equals = true, default_missing_value = "0.4")]
     cache_aware: Option<f32>,
 }
 
