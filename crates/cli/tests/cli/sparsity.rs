@@ -44,7 +44,7 @@ fn the_cache_aware_mode_says_that_it_depends_on_history() {
     for (path, flags) in [(&dense.path, "--sparsity 0.4"), (&mixture.path, "")] {
         let flags = format!("-t 2 -b 1 {flags} {}", memory(path, 80));
         let ((exact, quiet), (swayed, log)) =
-            (scores(path, &flags).exits(0), scores(path, &format!("{flags} --cache-aware")).exits(0));
+            (scores(path, &flags).exits(0), scores(path, &format!("{flags} --cache-aware=0.5")).exits(0));
         assert!(exact != swayed && log.contains("what ran before") && !quiet.contains("what ran before"), "{log}");
     }
 }
