@@ -136,6 +136,10 @@ unsafe extern "C" fn read(piece: *const Piece, data: *mut c_void) -> bool {
         let (piece, reader) = (&*piece, &mut *data.cast::<Reader>());
         let text = slice::from_raw_parts(piece.text.cast::<u8>(), piece.length + 1);
         assert!(str::from_utf8(text).expect("pieces are UTF-8").ends_with('\0'));
+        assert!(CStr::from_ptr(piece.reasoning).to_str().is_ok());
+        for call in slice::from_raw_parts(piece.calls, piece.call_count) {
+            assert!(CStr::from_ptr(call.name).to_str().is_ok() && CStr::from_ptr(call.arguments).to_str().is_ok());
+        }
         assert_eq!(corewise_truncate(reader.session, 0), Status::Busy);
         reader.left = reader.left.saturating_sub(1);
         reader.left > 0 || (reader.cancels && corewise_cancel(reader.session) == Status::Ok)
@@ -164,6 +168,9 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
         ("stop_tokens", "[7]"),
         ("logit_bias", r#"{"9": -1e99}"#),
         ("json_schema", r#"{"type": "array", "items": {"type": "integer"}}"#),
+        ("reasoning_effort", r#""none""#),
+        ("tool_choice", r#""auto""#),
+        ("tools", "[]"),
         ("template_variables", r#"{"enable_thinking": false}"#),
     ];
     let mut seeds: Vec<_> =

@@ -57,10 +57,17 @@ impl Error {
 
 impl From<corewise_engine::Error> for Error {
     fn from(error: corewise_engine::Error) -> Self {
+        Self::new(Cause::of(&error), error)
+    }
+}
+
+impl Cause {
+    fn of(error: &corewise_engine::Error) -> Self {
         use corewise_engine::Error as Engine;
         use corewise_runtime::Error as Runtime;
         use corewise_text::Error as Text;
-        let cause = match &error {
+        match error {
+            Engine::Draft(error) => Self::of(error),
             Engine::NotFound(_) => Cause::NotFound,
             Engine::Hub { .. } => Cause::Download,
             Engine::ContextOverflow { .. } | Engine::TooLong { .. } | Engine::Text(Text::TooLong { .. }) => {
@@ -74,20 +81,23 @@ impl From<corewise_engine::Error> for Error {
             | Engine::NoTargetLanguage(_)
             | Engine::EmptyPrompt
             | Engine::UnknownToken { .. }
+            | Engine::UnknownPrompt { .. }
             | Engine::InvalidOption { .. }
             | Engine::Constraint(_)
+            | Engine::Approximation(_)
+            | Engine::DraftVocabulary { .. }
             | Engine::Executor(corewise_exec::Error::ThreadCount(_))
             | Engine::Text(
                 Text::Encode(_)
                 | Text::UnknownLanguage { .. }
                 | Text::NoChatTemplate
                 | Text::ToolsUnsupported
+                | Text::Tools(_)
                 | Text::ChatRefused(_)
                 | Text::Template(_),
             ) => Cause::Value,
             _ => Cause::Failed,
-        };
-        Self::new(cause, error)
+        }
     }
 }
 

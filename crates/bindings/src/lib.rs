@@ -7,13 +7,16 @@
 mod error;
 mod load;
 mod named;
+mod options;
 mod process;
 mod request;
 mod session;
+mod text;
 
 pub use error::{Cause, Error, Result};
 pub use load::builder;
 pub use named::{FromJson, Named, Parsed};
 pub use process::{Local, call};
-pub use request::{Request, Text, detokenize, tokenize};
-pub use session::{Session, Stop, Summary};
+pub use request::Request;
+pub use session::{Piece, Session, Stop, Summary};
+pub use text::{Text, detokenize, tokenize};

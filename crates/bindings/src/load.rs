@@ -1,12 +1,15 @@
 //! The options of loading a model. Each has the name of its method on `ModelBuilder`.
 
-use corewise_engine::{Bytes, Model, ModelBuilder, Source};
+use std::path::Path;
+
+use corewise_engine::{Approximations, Bytes, Model, ModelBuilder, Source};
 
 use crate::{Named, Parsed, Result};
 
-/// A builder for the model at `source`.
-pub fn builder(source: Source, mut named: Named) -> Result<ModelBuilder> {
-    let mut builder = Model::builder(source);
+/// A builder for the model at `source`. That and any draft model's go through `watch`, which may add callbacks.
+pub fn builder(source: &Path, mut named: Named, watch: impl Fn(Source) -> Source) -> Result<ModelBuilder> {
+    let mut builder = Model::builder(watch(source.into()));
+    builder = named.apply("draft", builder, |builder, draft: String| builder.draft(watch(draft.into())))?;
     builder = named.apply("threads", builder, ModelBuilder::threads)?;
     builder = named.apply("context_length", builder, ModelBuilder::context_length)?;
     builder = named.apply("step_tokens", builder, ModelBuilder::step_tokens)?;
@@ -16,6 +19,11 @@ pub fn builder(source: Source, mut named: Named) -> Result<ModelBuilder> {
     builder = named.apply("memory", builder, |builder, bytes| builder.memory(Bytes(bytes)))?;
     builder = named.apply("memory_check", builder, ModelBuilder::memory_check)?;
     builder = named.apply("chat_template", builder, |builder, template: String| builder.chat_template(template))?;
+    let mut approximations = Approximations::new();
+    approximations.attention_budget = named.take("attention_budget")?;
+    approximations.kv_limit = named.take("kv_limit")?;
+    approximations.sparsity = named.take("sparsity")?;
+    approximations.cache_aware = named.take("cache_aware")?;
     named.finish()?;
-    Ok(builder)
+    Ok(builder.approximations(approximations))
 }

@@ -1,117 +1,112 @@
-//! From a caller's text or messages, and its options by name, to a prompt and the engine's options.
+//! From a caller's text or messages, and its options by name, to what the engine answers.
 
 use std::fmt::Display;
 
-use corewise_engine::{Chat, Constraint, EncodeOptions, Input, Kind, Message, Model, Options, Prompt, Task};
+use corewise_engine::{AnswerParser, Chat, Form, Input, Kind, Message, Model, Options, Prompt, Task};
 use serde_json::{Map, Value};
 
-use crate::named::wrong_type;
-use crate::{Cause, Error, FromJson, Named, Result};
+use crate::options::{Constrained, read_options};
+use crate::{Cause, Error, FromJson, Named, Result, Text};
 
-/// A text, or its token ids.
-#[derive(Clone, Debug)]
-pub enum Text {
-    /// It is yet to be tokenized.
-    Plain(String),
-    /// They are used exactly as given.
-    Tokens(Vec<u32>),
-}
-
-impl FromJson for Text {
-    fn from_json(value: &Value, name: &dyn Display) -> Result<Self> {
-        match value {
-            Value::String(text) => Ok(Self::Plain(text.clone())),
-            Value::Array(_) => Vec::from_json(value, name).map(Self::Tokens),
-            _ => Err(wrong_type(name, "a string or a list of token ids", value)),
-        }
-    }
-}
-
-impl Text {
-    /// A decoder's prompt for it, which has at least one token and fits the model. `name` is the argument's.
-    pub fn prompt(self, model: &Model, name: &str) -> Result<Prompt> {
-        let context = model.context_length();
-        let prompt = match self {
-            Self::Plain(text) => Prompt::raw_within(model.tokenizer(), &text, context).map_err(Error::about(name))?,
-            Self::Tokens(tokens) => Prompt::from_tokens(tokens),
-        };
-        check_tokens(model, prompt.tokens(), name)?;
-        match prompt.tokens().len() {
-            0 => Err(Error::about(name)(corewise_engine::Error::EmptyPrompt)),
-            len if len > context => Err(Error::new(
-                Cause::TooLong,
-                format_args!("{name} has {len} tokens, but the context holds {context}"),
-            )),
-            _ => Ok(prompt),
-        }
-    }
-}
-
-/// The ids of `text`. With `special`, the tokenizer adds its own tokens, and control tokens in the text take effect.
-pub fn tokenize(model: &Model, text: &str, special: bool) -> Result<Vec<u32>> {
-    let options = EncodeOptions::default().add_special(special).parse_control(special);
-    model.tokenizer().encode_with(text, options).map_err(Error::about("text"))
-}
-
-/// The text of `tokens`, without control tokens.
-pub fn detokenize(model: &Model, tokens: &[u32]) -> Result<String> {
-    check_tokens(model, tokens, "tokens")?;
-    Ok(model.tokenizer().decode(tokens))
-}
-
-fn check_tokens(model: &Model, tokens: &[u32], name: &str) -> Result<()> {
-    let size = model.vocab_size();
-    let Some(at) = tokens.iter().position(|&token| token as usize >= size) else { return Ok(()) };
-    Err(Error::new(Cause::Value, format_args!("{name}[{at}] is {}, but the vocabulary has {size} tokens", tokens[at])))
-}
+const EFFORTS: [&str; 7] = ["none", "minimal", "low", "medium", "high", "xhigh", "max"];
 
 /// What is to be answered, and how.
 #[derive(Debug)]
 pub struct Request {
     pub(crate) prompt: Prompt,
     pub(crate) options: Options,
+    /// It parts a chat's answer into thought, text and tool calls.
+    pub(crate) parser: Option<AnswerParser>,
 }
 
 impl Request {
     /// A conversation: a list of messages, or one string from the user.
     pub fn chat(model: &Model, messages: &Value, mut named: Named) -> Result<Self> {
         Task::Generate.check(model.kind())?;
-        let messages = match messages {
-            Value::String(text) => vec![Message::user(text)],
-            _ => Vec::from_json(messages, &"messages")?,
+        let (tokenizer, (chat, tools)) = (model.tokenizer(), read_chat(messages, &mut named)?);
+        let choice = named.take::<String>("tool_choice")?.filter(|choice| choice != "auto");
+        let only = choice.as_deref().filter(|&choice| choice != "required");
+        if choice.is_some() && !tools.iter().any(|tool| only.is_none_or(|only| only == tool)) {
+            let problem = "tool_choice must be \"auto\", or with tools, \"required\" or the name of one";
+            return Err(Error::new(Cause::Value, problem));
+        }
+        let (mut options, form) = read_options(model, named)?;
+        let prompt = Prompt::chat_within(tokenizer, &chat, model.context_length()).map_err(Error::about("messages"))?;
+        let mut parser = AnswerParser::new(tokenizer, &chat, prompt.tokens())?;
+        if let Some(name) = only {
+            parser = parser.only_tools(&[name]).parallel_calls(false);
+        }
+        let (schema, name) = match form {
+            Some(Constrained::Grammar(_)) if choice.is_some() => {
+                return Err(Error::new(Cause::Value, "grammar and tool_choice are both set; choose one"));
+            }
+            Some(grammar @ Constrained::Grammar(_)) => {
+                let options = grammar.bind(model, options)?.parsed_by(&parser);
+                return Ok(Self { prompt, options, parser: Some(parser) });
+            }
+            Some(Constrained::Schema(schema)) => (Some(Form::Schema(schema)), "json_schema"),
+            None => (None, "tools"),
         };
-        if messages.is_empty() {
-            return Err(Error::new(Cause::Value, "messages is empty; give at least one"));
+        if let Some(grammar) = parser.grammar(tokenizer, choice.is_some(), schema)? {
+            options = options.grammar(model, &grammar).map_err(Error::about(name))?;
         }
-        let mut chat = named.apply("continue_final_message", Chat::new(messages), Chat::continue_final_message)?;
-        for (name, value) in named.take::<Map<_, _>>("template_variables")?.unwrap_or_default() {
-            chat = chat.variable(name, value);
-        }
-        let options = options(model, named)?;
-        let prompt = Prompt::chat_within(model.tokenizer(), &chat, model.context_length());
-        Ok(Self { prompt: prompt.map_err(Error::about("messages"))?, options })
+        Ok(Self { prompt, options: options.parsed_by(&parser), parser: Some(parser) })
     }
 
     /// A text for a decoder to continue, or for an encoder-decoder to answer.
     pub fn generate(model: &Model, text: Text, mut named: Named) -> Result<Self> {
         Task::Generate.check(model.kind())?;
-        if model.kind() == Kind::Decoder {
-            return Ok(Self { options: options(model, named)?, prompt: text.prompt(model, "prompt")? });
-        }
-        let target: Option<String> = named.take("target_language")?;
-        let prompt = match &text {
-            Text::Plain(text) => {
-                let language: Option<String> = named.take("source_language")?;
-                let input = language.as_deref().into_iter().fold(Input::new(text), Input::language);
-                let limit = if named.take("truncate")? == Some(true) { Input::truncate } else { Input::within };
-                Prompt::source(model.tokenizer(), limit(input, model.context_length()), None)
-                    .map_err(Error::about("prompt"))?
-            }
-            Text::Tokens(_) => text.prompt(model, "prompt")?,
+        let prompt = match model.kind() {
+            Kind::Decoder => text.prompt(model, "prompt")?,
+            _ => read_source(model, text, &mut named)?,
         };
-        let prompt = prompt.translated_into(model.tokenizer(), target.as_deref());
-        Ok(Self { options: options(model, named)?, prompt: prompt.map_err(Error::about("target_language"))? })
+        let (options, form) = read_options(model, named)?;
+        let options = form.into_iter().try_fold(options, |options, form| form.bind(model, options))?;
+        Ok(Self { prompt, options, parser: None })
     }
+}
+
+fn read_source(model: &Model, text: Text, named: &mut Named) -> Result<Prompt> {
+    let prompt = match &text {
+        Text::Plain(text) => {
+            let language: Option<String> = named.take("source_language")?;
+            let input = language.as_deref().into_iter().fold(Input::new(text), Input::language);
+            let limit = if named.take("truncate")? == Some(true) { Input::truncate } else { Input::within };
+            Prompt::source(model.tokenizer(), limit(input, model.context_length()), None)
+                .map_err(Error::about("prompt"))?
+        }
+        Text::Tokens(_) => text.prompt(model, "prompt")?,
+    };
+    let target: Option<String> = named.take("target_language")?;
+    prompt.translated_into(model.tokenizer(), target.as_deref()).map_err(Error::about("target_language"))
+}
+
+/// It also gives the names of the tools.
+fn read_chat(messages: &Value, named: &mut Named) -> Result<(Chat, Vec<String>)> {
+    let messages = match messages {
+        Value::String(text) => vec![Message::user(text)],
+        _ => Vec::from_json(messages, &"messages")?,
+    };
+    if messages.is_empty() {
+        return Err(Error::new(Cause::Value, "messages is empty; give at least one"));
+    }
+    let mut chat = named.apply("continue_final_message", Chat::new(messages), Chat::continue_final_message)?;
+    if let Some(effort) = named.take::<String>("reasoning_effort")? {
+        if !EFFORTS.contains(&effort.as_str()) {
+            let message = format!("reasoning_effort is {effort:?}, but must be one of {}", EFFORTS.join(", "));
+            return Err(Error::new(Cause::Value, message));
+        }
+        chat = chat.reasoning_effort(&effort);
+    }
+    for (name, value) in named.take::<Map<_, _>>("template_variables")?.unwrap_or_default() {
+        chat = chat.variable(name, value);
+    }
+    let tools: Vec<Value> = named.take("tools")?.unwrap_or_default();
+    let name = |(index, tool): (usize, &Value)| {
+        String::from_json(&tool["function"]["name"], &format_args!("tools[{index}].function.name"))
+    };
+    let names = tools.iter().enumerate().map(name).collect::<Result<_>>()?;
+    Ok((chat.tools(tools), names))
 }
 
 impl FromJson for Message {
@@ -124,49 +119,4 @@ impl FromJson for Message {
         let others = fields.into_iter().filter(|(field, value)| field != "content" && !value.is_null());
         Ok(others.fold(message, |message, (field, value)| message.with(field, value)))
     }
-}
-
-/// Sampling starts from the publisher's values, and failing those from the command's.
-fn options(model: &Model, mut named: Named) -> Result<Options> {
-    let (stated, beams) = (model.sampling_defaults(), named.take::<usize>("beams")?);
-    let samples = model.kind() == Kind::Decoder && beams.is_none_or(|beams| beams == 1);
-    let temperature = if samples { stated.temperature.unwrap_or(0.7) } else { 0.0 };
-    let mut options = Options::new()
-        .temperature(named.take("temperature")?.unwrap_or(temperature))
-        .top_k(named.take("top_k")?.or(stated.top_k).unwrap_or(40))
-        .top_p(named.take("top_p")?.or(stated.top_p).unwrap_or(0.95))
-        .min_p(named.take("min_p")?.or(stated.min_p).unwrap_or(0.05))
-        .repetition_penalty(named.take("repetition_penalty")?.or(stated.repetition_penalty).unwrap_or(1.0));
-    options = beams.into_iter().fold(options, Options::beams);
-    options = named.apply("length_penalty", options, Options::length_penalty)?;
-    options = named.apply("max_tokens", options, Options::max_tokens)?;
-    options = named.apply("frequency_penalty", options, Options::frequency_penalty)?;
-    options = named.apply("presence_penalty", options, Options::presence_penalty)?;
-    options = named.apply("seed", options, Options::seed)?;
-    options = named.apply("ignore_eos", options, Options::ignore_eos)?;
-    options = named.apply("speculate", options, Options::speculate)?;
-    options = named.apply("logprobs", options, |options, on| if on { options.logprobs(0) } else { options })?;
-    options = named.take_list::<String>("stop")?.into_iter().fold(options, Options::stop);
-    let stop_tokens = named.take_list("stop_tokens")?;
-    check_tokens(model, &stop_tokens, "stop_tokens")?;
-    options = stop_tokens.into_iter().fold(options, Options::stop_token);
-    for (key, bias) in named.take::<Map<_, _>>("logit_bias")?.unwrap_or_default() {
-        let token = key.parse().ok().filter(|&token: &u32| (token as usize) < model.vocab_size()).ok_or_else(|| {
-            Error::new(
-                Cause::Value,
-                format_args!("logit_bias has the key {key:?}, which is none of the model's token ids"),
-            )
-        })?;
-        options = options.logit_bias(token, f32::from_json(&bias, &format_args!("logit_bias[{key}]"))?);
-    }
-    let (schema, grammar) = (named.take::<Map<_, _>>("json_schema")?, named.take::<String>("grammar")?);
-    named.finish()?;
-    options.validate()?;
-    let constraint = match (schema, grammar) {
-        (None, None) => return Ok(options),
-        (Some(schema), None) => Constraint::json_schema(model, &schema.into()).map_err(Error::about("json_schema"))?,
-        (None, Some(grammar)) => Constraint::grammar(model, &grammar, &[]).map_err(Error::about("grammar"))?,
-        _ => return Err(Error::new(Cause::Value, "json_schema and grammar are both set; choose one")),
-    };
-    Ok(options.constraint(constraint))
 }

@@ -2,15 +2,29 @@
 
 use std::collections::VecDeque;
 
-use corewise_engine::{Batch, Encoder, Finish, Input, Model, ModelBuilder, Output, Passage, Task, Token};
+use corewise_engine::{
+    Answer, AnswerParser, Batch, Encoder, Finish, Input, Kind, Length, Model, ModelBuilder, Output, Passage, Task,
+    Token,
+};
 
-use crate::{Cause, Error, Named, Request, Result};
+use crate::{Cause, Error, Named, Request, Result, Text};
 
 /// Is asked before each step whether to give up. The work then fails with [`Cause::Cancelled`].
 pub type Stop<'a> = &'a mut dyn FnMut() -> bool;
 
 fn go_on(stop: Stop<'_>) -> Result<()> {
     if stop() { Err(Error::new(Cause::Cancelled, "the call was cancelled")) } else { Ok(()) }
+}
+
+/// One token of an answer.
+#[derive(Clone, Debug)]
+pub struct Piece {
+    /// Its id.
+    pub token: u32,
+    /// Its log-probability, if that was asked for.
+    pub logprob: Option<f64>,
+    /// What has become certain with it. Only a chat has thoughts and calls.
+    pub said: Answer,
 }
 
 /// How an answer stands.
@@ -39,8 +53,11 @@ pub struct Session {
     model: Model,
     batch: Option<Batch>,
     encoder: Option<Encoder>,
-    /// Speculation and beam search give several tokens in a step.
-    ready: VecDeque<Token>,
+    /// The caller's view. The batch may be behind it, as by an answer's last token, or ahead.
+    tokens: Vec<u32>,
+    /// Speculation and beam search give several tokens in a step. Its error, if any, comes after them.
+    ready: VecDeque<Result<Token>>,
+    parser: Option<AnswerParser>,
     summary: Summary,
     has_logits: bool,
 }
@@ -48,8 +65,8 @@ pub struct Session {
 impl Session {
     /// An empty session.
     pub fn new(model: Model) -> Self {
-        let (ready, summary) = Default::default();
-        Self { model, batch: None, encoder: None, ready, summary, has_logits: false }
+        let (tokens, ready, summary) = Default::default();
+        Self { model, batch: None, encoder: None, tokens, ready, parser: None, summary, has_logits: false }
     }
 
     /// The model that it runs.
@@ -63,29 +80,41 @@ impl Session {
     }
 
     /// Starts an answer. Its prompt replaces the session's tokens, of which a shared prefix is not computed again.
-    pub fn start(&mut self, request: &Request) -> Result<()> {
+    pub fn start(&mut self, request: Request) -> Result<()> {
         let batch = self.batch()?;
         let cached_tokens = batch.generate(0, &request.prompt, &request.options)?;
-        let prompt_tokens = batch.generation(0).map_or(0, |generation| generation.prompt_tokens());
+        let generation = batch.generation(0).expect("it was just given a prompt");
+        let prompt_tokens = generation.prompt_tokens();
+        self.tokens = generation.tokens().to_vec();
         self.summary = Summary { prompt_tokens, cached_tokens, ..Summary::default() };
-        self.has_logits = false;
+        (self.parser, self.has_logits) = (request.parser, false);
         self.ready.clear();
         Ok(())
     }
 
     /// The answer's next token. After it has been stopped, it can go on from where it was.
-    pub fn next_token(&mut self, stop: Stop<'_>) -> Result<Option<Token>> {
+    pub fn next_piece(&mut self, stop: Stop<'_>) -> Result<Option<Piece>> {
         let Some(batch) = &mut self.batch else { return Ok(None) };
         while self.ready.is_empty() && !batch.is_idle() {
             go_on(stop)?;
-            batch.step(|_, token| self.ready.push_back(token))?;
+            if let Err(error) = batch.step(|_, token| self.ready.push_back(Ok(token))) {
+                self.ready.push_back(Err(error.into()));
+            }
         }
-        let token = self.ready.pop_front();
-        self.summary.answer_tokens += usize::from(token.is_some());
+        let token = self.ready.pop_front().transpose()?;
         if self.ready.is_empty() {
             self.summary.finish = batch.generation(0).and_then(|generation| generation.finish());
         }
-        Ok(token)
+        let Some(Token { id, text, logprobs, .. }) = token else { return Ok(None) };
+        self.summary.answer_tokens += 1;
+        self.tokens.push(id);
+        let mut said = Answer::default();
+        match &mut self.parser {
+            Some(parser) => said.extend(parser.push(&text)),
+            None => said.text = text,
+        }
+        said.extend(self.parser.take_if(|_| self.summary.finish.is_some()).into_iter().flat_map(AnswerParser::finish));
+        Ok(Some(Piece { token: id, logprob: logprobs.map(|logprobs| logprobs.chosen), said }))
     }
 
     /// How the last answer stands.
@@ -93,28 +122,37 @@ impl Session {
         self.summary
     }
 
-    /// The tokens that it holds.
+    /// What was fed, or a prompt and the tokens that were taken of its answer.
     pub fn tokens(&self) -> &[u32] {
-        self.batch.as_ref().map_or(&[], |batch| batch.tokens(0))
+        &self.tokens
     }
 
     /// Forgets all but the first `len` tokens, and the logits.
     pub fn truncate(&mut self, len: usize) {
+        self.tokens.truncate(len);
         self.has_logits = false;
-        self.batch.iter_mut().for_each(|batch| batch.truncate(0, len));
+        self.ready.clear();
+        self.batch.iter_mut().for_each(|batch| batch.truncate(0, self.tokens.len()));
     }
 
     /// Appends `tokens`, and computes the [logits](Self::logits) after them. If that fails, it appends none.
     pub fn feed(&mut self, tokens: &[u32], stop: Stop<'_>) -> Result<()> {
         Task::Score.check(self.model.kind())?;
-        let (held, batch) = (self.tokens().len(), self.batch()?);
-        batch.feed(0, tokens, true).map_err(Error::about("tokens"))?;
-        let mut outcome = Ok(());
-        while outcome.is_ok() && !batch.is_idle() {
-            outcome = go_on(stop).and_then(|()| Ok(batch.step(|_, _| ())?));
+        if tokens.is_empty() {
+            return Err(Error::about("tokens")(corewise_engine::Error::EmptyPrompt));
         }
+        let held = self.tokens.len();
+        self.truncate(held);
+        let computed = self.batch()?.tokens(0).len();
+        let (due, batch) = ([&self.tokens[computed..], tokens].concat(), self.batch()?);
+        batch.feed(0, &due, true).map_err(Error::about("tokens"))?;
+        while !batch.is_idle() {
+            go_on(stop)?;
+            batch.step(|_, _| ())?;
+        }
+        self.tokens.extend(tokens);
         self.has_logits = true;
-        outcome.inspect_err(|_| self.truncate(held))
+        Ok(())
     }
 
     /// The logits from [`feed`](Self::feed), if the tokens have not changed since.
@@ -122,10 +160,11 @@ impl Session {
         self.batch.as_ref().filter(|_| self.has_logits).map(|batch| batch.logits(0))
     }
 
-    /// The log-probability of each of `tokens` after the first. The session's own tokens play no part.
-    pub fn score(&self, tokens: &[u32], stop: Stop<'_>) -> Result<Vec<f64>> {
+    /// The log-probability of each token of `text` after the first. The session's own tokens play no part.
+    pub fn score(&self, text: Text, stop: Stop<'_>) -> Result<Vec<f64>> {
         Task::Score.check(self.model.kind())?;
-        let (mut session, mut scores) = (self.model.session()?, Vec::new());
+        let prompt = text.prompt(&self.model, "text")?;
+        let (tokens, mut session, mut scores) = (prompt.tokens(), self.model.session()?, Vec::new());
         for start in (0..tokens.len().saturating_sub(1)).step_by(ModelBuilder::STEP_TOKENS) {
             go_on(stop)?;
             let end = tokens.len().min(start + ModelBuilder::STEP_TOKENS + 1);
@@ -152,20 +191,28 @@ impl Session {
     ) -> Result<Vec<Output>> {
         let model = &self.model;
         task.check(model.kind())?;
-        let truncate = named.take("truncate")?.unwrap_or(task == Task::Embed);
-        let query: Option<String> = if task == Task::Classify { named.take("query")? } else { None };
+        let length = Length::of(model, named.take("truncate")?);
+        let mut text_for = |wanted, name| if task == wanted { named.take::<String>(name) } else { Ok(None) };
+        let (query, instruction) = (text_for(Task::Classify, "query")?, text_for(Task::Classify, "instruction")?);
+        let prompt = text_for(Task::Embed, "prompt_name")?.map(|name| model.embedding_prompt(&name));
+        let prompt = prompt.transpose().map_err(Error::about("prompt_name"))?.unwrap_or_default();
         named.finish()?;
-        let input = |text| {
-            (if truncate { Input::truncate } else { Input::within })(Input::new(text), model.truncation_length())
-        };
-        let pair = query.as_deref().map(|query| Passage::pairs(model, input(query)));
+        if query.is_some() && model.kind() != Kind::SequenceClassifier {
+            return Err(Error::new(Cause::Value, "query is set, but entities are found in one text"));
+        }
+        if query.is_none() && instruction.is_some() {
+            return Err(Error::new(Cause::Value, "instruction is set, so query must be too"));
+        }
+        let alone = |text| Passage::new(model, length.bound(Input::new(&[prompt, text].concat())));
+        let instructed = |query| instruction.as_deref().into_iter().fold(Input::new(query), Input::instruction);
+        let pair = query.as_deref().map(|query| Passage::pairs(model, length.bound(instructed(query))));
         let pair = pair.transpose().map_err(Error::about("query"))?;
         let encoder = self.encoder.take().map_or_else(|| model.encoder(), Ok)?;
         let encoder = self.encoder.insert(encoder);
 
         let (mut outputs, mut waiting, mut tokens) = (Vec::new(), Vec::new(), 0);
         for (index, text) in texts.iter().map(AsRef::as_ref).enumerate() {
-            let passage = pair.as_ref().map_or_else(|| Passage::new(model, input(text)), |pair| pair(text));
+            let passage = pair.as_ref().map_or_else(|| alone(text), |pair| pair(text));
             let passage = passage.map_err(Error::about(format_args!("texts[{index}]")))?;
             if tokens + passage.tokens().len() > ModelBuilder::STEP_TOKENS {
                 go_on(stop)?;

@@ -69,9 +69,17 @@ typedef struct corewise_message {
   const char *fields;
 } corewise_message;
 
+// A well-formed call of a tool that was offered.
+typedef struct corewise_tool_call {
+  // The tool's name.
+  const char *name;
+  // A JSON object.
+  const char *arguments;
+} corewise_tool_call;
+
 // One token of an answer. It lasts until the callback returns.
 typedef struct corewise_piece {
-  // Whole UTF-8 characters, and then a NUL. It is empty while part of a character or of a stop string is held back.
+  // Whole UTF-8 characters, and then a NUL. It is empty while part of a character, a stop string or a tag waits.
   const char *text;
   // The text's length in bytes.
   size_t length;
@@ -79,6 +87,12 @@ typedef struct corewise_piece {
   uint32_t token;
   // Its log-probability if the option `logprobs` is set, and otherwise NaN.
   double logprob;
+  // More of the model's thought, which is no part of `text`, or "". Only a chat has thoughts and calls.
+  const char *reasoning;
+  // The calls of the option `tools` that this token completes.
+  const struct corewise_tool_call *calls;
+  // How many those are.
+  size_t call_count;
 } corewise_piece;
 
 // Takes a piece and the caller's `data`, on the caller's thread, and returns whether to go on. It must return: no
@@ -191,11 +205,14 @@ enum corewise_status corewise_session_new(const struct corewise_model *model, st
 // Frees a session, which no call may be using. Null is allowed.
 void corewise_session_free(struct corewise_session *session);
 
-// Makes the call that is using the session fail before its next step, also within a long prompt. If there is none, it
-// has no effect. Any thread may call it, and with a valid session so may a signal handler.
+// Makes the call that is using the session fail before its next step, also within a long prompt; `corewise_embed`
+// first finishes the text that it is on. If there is no such call, it has no effect. Any thread may call it, and with a
+// valid session so may a signal handler.
 enum corewise_status corewise_cancel(const struct corewise_session *session);
 
 // Appends `count` tokens, and computes the logits of the token after them. If it fails, it appends none.
+//
+// After an answer, the session holds the prompt and each token that went to the callback.
 enum corewise_status corewise_feed(struct corewise_session *session, const uint32_t *tokens, size_t count);
 
 // Writes the `vocab_size` logits from the last `corewise_feed`. The session's tokens must not have changed since.
@@ -211,6 +228,8 @@ enum corewise_status corewise_session_tokens(struct corewise_session *session,
 enum corewise_status corewise_truncate(struct corewise_session *session, size_t count);
 
 // Writes a vector of `embedding_size` floats for each of `count` texts, one after another. `capacity` counts floats.
+//
+// A text that is longer than the model's own length is cut, unless the option `truncate` is false.
 enum corewise_status corewise_embed(struct corewise_session *session,
                                     const char *const *texts,
                                     size_t count,

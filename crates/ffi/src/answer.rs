@@ -27,7 +27,7 @@ pub struct Message {
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct Piece {
-    /// Whole UTF-8 characters, and then a NUL. It is empty while part of a character or of a stop string is held back.
+    /// Whole UTF-8 characters, and then a NUL. It is empty while part of a character, a stop string or a tag waits.
     pub text: *const c_char,
     /// The text's length in bytes.
     pub length: usize,
@@ -35,6 +35,22 @@ pub struct Piece {
     pub token: u32,
     /// Its log-probability if the option `logprobs` is set, and otherwise NaN.
     pub logprob: f64,
+    /// More of the model's thought, which is no part of `text`, or "". Only a chat has thoughts and calls.
+    pub reasoning: *const c_char,
+    /// The calls of the option `tools` that this token completes.
+    pub calls: *const ToolCall,
+    /// How many those are.
+    pub call_count: usize,
+}
+
+/// A well-formed call of a tool that was offered.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct ToolCall {
+    /// The tool's name.
+    pub name: *const c_char,
+    /// A JSON object.
+    pub arguments: *const c_char,
 }
 
 /// Takes a piece and the caller's `data`, on the caller's thread, and returns whether to go on. It must return: no
@@ -87,7 +103,7 @@ pub unsafe extern "C" fn corewise_chat(
             let messages = list(messages, count, "messages")?.iter().enumerate();
             let messages = messages.map(|(index, message)| message.to_json(index)).collect::<Result<_>>()?;
             let request = Request::chat(session.model(), &messages, named(options)?)?;
-            answer(session, &request, stop, callback, data, summary)
+            answer(session, request, stop, callback, data, summary)
         })
     }
 }
@@ -109,7 +125,7 @@ pub unsafe extern "C" fn corewise_generate(
         using(session, |session, stop| {
             let request =
                 Request::generate(session.model(), Text::Plain(text(prompt, "prompt")?.into()), named(options)?)?;
-            answer(session, &request, stop, callback, data, summary)
+            answer(session, request, stop, callback, data, summary)
         })
     }
 }
@@ -130,7 +146,7 @@ impl Message {
 
 unsafe fn answer(
     session: &mut shared::Session,
-    request: &Request,
+    request: Request,
     stop: Stop<'_>,
     callback: Callback,
     data: *mut c_void,
@@ -140,13 +156,25 @@ unsafe fn answer(
     check(summary, usize::from(!summary.is_null()), "summary")?;
     session.start(request)?;
     let finish = loop {
-        let Some(token) = session.next_token(stop)? else {
+        let Some(shared::Piece { token, logprob, said }) = session.next_piece(stop)? else {
             break if session.summary().is_cut_short() { Finish::Length } else { Finish::Stop };
         };
-        let (length, text) = (token.text.len(), token.text + "\0");
-        let logprob = token.logprobs.map_or(f64::NAN, |logprobs| logprobs.chosen);
-        // SAFETY: the caller vouches for the function, and the piece's text outlives the call.
-        if !unsafe { callback(&Piece { text: text.as_ptr().cast(), length, token: token.id, logprob }, data) } {
+        let (length, text, reasoning) = (said.text.len(), said.text + "\0", said.reasoning + "\0");
+        let strings: Vec<_> = said.calls.into_iter().map(|call| [call.name + "\0", call.arguments + "\0"]).collect();
+        let call =
+            |[name, json]: &[String; 2]| ToolCall { name: name.as_ptr().cast(), arguments: json.as_ptr().cast() };
+        let calls: Vec<_> = strings.iter().map(call).collect();
+        let piece = Piece {
+            text: text.as_ptr().cast(),
+            length,
+            token,
+            logprob: logprob.unwrap_or(f64::NAN),
+            reasoning: reasoning.as_ptr().cast(),
+            calls: calls.as_ptr(),
+            call_count: calls.len(),
+        };
+        // SAFETY: the caller vouches for the function, and what the piece points to outlives the call.
+        if !unsafe { callback(&piece, data) } {
             break Finish::Callback;
         }
     };

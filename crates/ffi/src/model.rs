@@ -43,7 +43,7 @@ pub unsafe extern "C" fn corewise_model_load(
     // SAFETY: the crate's contract.
     status(|| unsafe {
         create(model, "model", || {
-            let builder = builder(text(source, "source")?.into(), named(options)?)?;
+            let builder = builder(text(source, "source")?.as_ref(), named(options)?, |source| source)?;
             Ok(Model(Local::new(builder.load()?)))
         })
     })

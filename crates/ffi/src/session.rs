@@ -65,8 +65,9 @@ pub unsafe extern "C" fn corewise_session_free(session: *mut Session) {
     unsafe { free(session) }
 }
 
-/// Makes the call that is using the session fail before its next step, also within a long prompt. If there is none, it
-/// has no effect. Any thread may call it, and with a valid session so may a signal handler.
+/// Makes the call that is using the session fail before its next step, also within a long prompt; `corewise_embed`
+/// first finishes the text that it is on. If there is no such call, it has no effect. Any thread may call it, and with a
+/// valid session so may a signal handler.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn corewise_cancel(session: *const Session) -> Status {
     // SAFETY: the crate's contract.
@@ -77,6 +78,8 @@ pub unsafe extern "C" fn corewise_cancel(session: *const Session) -> Status {
 }
 
 /// Appends `count` tokens, and computes the logits of the token after them. If it fails, it appends none.
+///
+/// After an answer, the session holds the prompt and each token that went to the callback.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn corewise_feed(session: *mut Session, tokens: *const u32, count: usize) -> Status {
     // SAFETY: the crate's contract.
@@ -126,6 +129,8 @@ pub unsafe extern "C" fn corewise_truncate(session: *mut Session, count: usize) 
 }
 
 /// Writes a vector of `embedding_size` floats for each of `count` texts, one after another. `capacity` counts floats.
+///
+/// A text that is longer than the model's own length is cut, unless the option `truncate` is false.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn corewise_embed(
     session: *mut Session,

@@ -24,6 +24,10 @@ struct Handles {
 
 impl Handles {
     fn open(path: &Path, context: i64) -> Self {
+        Self::open_with(path, context, None)
+    }
+
+    fn open_with(path: &Path, context: i64, template: Option<&CStr>) -> Self {
         let source = CString::new(path.to_str().unwrap()).unwrap();
         let mut new = Self { model: null_mut(), session: null_mut(), options: null_mut() };
         unsafe {
@@ -31,6 +35,9 @@ impl Handles {
             ok(corewise_options_set_int(new.options, c"threads".as_ptr(), 1));
             ok(corewise_options_set_int(new.options, c"step_tokens".as_ptr(), 16));
             ok(corewise_options_set_int(new.options, c"context_length".as_ptr(), context));
+            if let Some(template) = template {
+                ok(corewise_options_set_string(new.options, c"chat_template".as_ptr(), template.as_ptr()));
+            }
             ok(corewise_model_load(source.as_ptr(), new.options, &mut new.model));
             corewise_options_free(new.options);
             ok(corewise_options_new(&mut new.options));
@@ -147,6 +154,48 @@ fn an_answer_ends_by_its_limit_a_stop_string_a_grammar_or_the_callback() {
     assert_eq!(answer(99), ("y".into(), Finish::Stop));
     handles.set(c"json_schema", cr#"{"const": 42}"#);
     assert_eq!(answer(99), ("42".into(), Finish::Stop));
+}
+
+#[test]
+fn a_feed_follows_the_tokens_that_an_answer_gave() {
+    let handles = Handles::scripted();
+    handles.set(c"speculate", c"7");
+    for taken in 1..12 {
+        let (_, text, _) = handles.generate(c"xyzxyzxyzxyzx", |text| text.len() < taken);
+        let said = ["xyzxyzxyzxyzx", &text, "x"].concat();
+        let expected: Vec<_> = [BOS].into_iter().chain(said.bytes().map(id)).collect();
+        assert_eq!(handles.held(), expected[..expected.len() - 1]);
+        ok(unsafe { corewise_feed(handles.session, &id(b'x'), 1) });
+        assert_eq!(handles.held(), expected);
+        let prompt = CString::new(said + "y").unwrap();
+        assert_eq!(handles.generate(&prompt, |_| false).2.cached_tokens, expected.len(), "all were computed");
+    }
+}
+
+#[test]
+fn thoughts_and_tool_calls_come_apart_from_the_text() {
+    unsafe extern "C" fn read(piece: *const Piece, data: *mut c_void) -> bool {
+        let text = |pointer| unsafe { CStr::from_ptr(pointer) }.to_str().unwrap();
+        let (piece, said) = unsafe { (&*piece, &mut *data.cast::<[String; 3]>()) };
+        said[0] += text(piece.reasoning);
+        said[1] += text(piece.text);
+        for call in unsafe { std::slice::from_raw_parts(piece.calls, piece.call_count) } {
+            said[2] += &[text(call.name), text(call.arguments)].concat();
+        }
+        true
+    }
+    let template = c"{{ tools | tojson }}{% for m in messages %}{{ m.content }}{% for call in m.tool_calls or [] %}\
+        <tool_call>\n{{ call.function | tojson }}\n</tool_call>{% endfor %}{% endfor %}\n";
+    let handles = Handles::open_with(&Tiny::scripted(&SMALL).path, 256, Some(template));
+    let answer = "<think>Hm.</think>Wait.<tool_call>\n{\"name\": \"f\", \"arguments\": {}}\n</tool_call>";
+    let grammar = CString::new(format!("start: {answer:?}")).unwrap();
+    handles.set(c"tools", cr#"[{"type": "function", "function": {"name": "f"}}]"#);
+    let mut said = <[String; 3]>::default();
+    unsafe {
+        ok(corewise_options_set_string(handles.options, c"grammar".as_ptr(), grammar.as_ptr()));
+        ok(corewise_chat(handles.session, &HELLO, 1, handles.options, Some(read), (&raw mut said).cast(), null_mut()));
+    }
+    assert_eq!(said, ["Hm.", "Wait.", "f{}"]);
 }
 
 #[test]
