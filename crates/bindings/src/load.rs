@@ -22,6 +22,8 @@ pub fn builder(source: &Path, mut named: Named, watch: impl Fn(Source) -> Source
     let mut approximations = Approximations::new();
     approximations.attention_budget = named.take("attention_budget")?;
     approximations.kv_limit = named.take("kv_limit")?;
+    approximations.kv_rotation = named.take("kv_rotation")?;
+    approximations.reselect_below = named.take("reselect_below")?;
     approximations.sparsity = named.take("sparsity")?;
     approximations.cache_aware = named.take("cache_aware")?;
     named.finish()?;

@@ -30,6 +30,8 @@ class _LoadOptions(TypedDict, total=False):
     draft: _Path | None
     attention_budget: int | None
     kv_limit: int | None
+    kv_rotation: bool | None
+    reselect_below: float | None
     sparsity: float | None
     cache_aware: float | None
 
