@@ -13,6 +13,8 @@ use corewise_kernels::{Isa, Packed, Rows, RowsMut};
 use crate::Weight;
 
 /// The simplest op from outside: it maps each whole row of one input. [`TileOp`] can do more.
+///
+/// Stored KV caches are keyed by its name and its `Debug` form, which should show every setting that affects the result.
 pub trait CustomOp: fmt::Debug + Send + Sync {
     /// Its name in plans and errors.
     fn name(&self) -> &str;
@@ -25,7 +27,7 @@ pub trait CustomOp: fmt::Debug + Send + Sync {
 /// fuses and verifies it by its [`Footprint`], as it does its own.
 ///
 /// For the same bits on any number of threads, an element must not depend on the tile that it falls in. The `Debug`
-/// form should show every setting that affects the result, since stored KV caches are keyed by it.
+/// form should show every setting that affects the result, since stored KV caches are keyed by it and by the name.
 ///
 /// ```
 /// use corewise_graph::{DType, Footprint, GraphBuilder, Operands, Reads, RowsMut, TileOp};

@@ -14,6 +14,9 @@ pub(super) fn fingerprint(model: &Model) -> Result<Id> {
     let (version, approximations) = (corewise_kernels::VERSION, model.approximations());
     let mut hash = Xxh3::new();
     hash.update(format!("{version} {isa} {kv_type} {approximations:?} {graph:?}").as_bytes());
+    // Two ops from outside may look alike in their `Debug` form.
+    let names: Vec<_> = graph.nodes().iter().map(|node| node.op.name()).collect();
+    hash.update(format!("{} {names:?}", model.description.architecture()).as_bytes());
     model.weights.read_contents(&mut |piece| hash.update(piece))?;
     model.weights.read_tables(&mut |piece| hash.update(piece))?;
     hash.update(&probe(model)?);

@@ -9,6 +9,7 @@ use crate::config::Config;
 use crate::dialect::Dialect;
 use crate::error::{Error, Result};
 use crate::graphs::Graphs;
+use crate::head::{Head, Outputs};
 use crate::net::Net;
 
 static REGISTERED: RwLock<Vec<Row>> = RwLock::new(Vec::new());
@@ -64,8 +65,14 @@ pub(super) fn fault(graphs: &Graphs, net: &Net<'_>) -> Option<String> {
         "it reads a context cache, which only an encoder would fill".to_owned()
     } else if is_decoder && logits != graphs.vocab_size {
         format!("it gives {logits} logits for a vocabulary of {}", graphs.vocab_size)
+    } else if let Some(Head::Embedding(embedder)) = &graphs.head
+        && embedder.hidden() != logits
+    {
+        format!("it gives {logits} features for each token, but its stack has {}", embedder.hidden())
     } else {
-        let node = graph.nodes().iter().find(|node| is_decoder && graphs.encoder.is_none() && looks_ahead(&node.op))?;
+        // These read a text in several steps.
+        let is_causal = graphs.encoder.is_none() && graphs.head.as_ref().is_none_or(|it| it.outputs() == Outputs::Last);
+        let node = graph.nodes().iter().find(|node| is_causal && looks_ahead(&node.op))?;
         format!("its {} in {} reads later tokens, which a decoder does not have yet", node.op.name(), node.scope)
     })
 }

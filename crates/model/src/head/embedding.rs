@@ -68,6 +68,11 @@ impl Embedder {
         self.width
     }
 
+    /// The features of each token that it pools.
+    pub(crate) fn hidden(&self) -> usize {
+        self.hidden
+    }
+
     /// The number of tokens to which sentence-transformers truncates this model's texts, if it declares one.
     pub fn max_seq_length(&self) -> Option<usize> {
         self.max_seq_length

@@ -86,4 +86,9 @@ fn a_graph_that_an_engine_could_not_run_is_refused_as_it_loads() {
         let error = folder(json!({"model_type": "mistaken", "mistake": mistake})).load().unwrap_err().to_string();
         assert!(error.contains(problem), "{error}");
     }
+    // A decoder that labels a text reads it in steps too.
+    let classifier =
+        json!({"model_type": "mistaken", "mistake": 2, "architectures": ["MistakenForSequenceClassification"]});
+    let error = folder(classifier).without("lm_head").with("score.weight", &[2, 64]).load().unwrap_err().to_string();
+    assert!(error.contains(problems[2]), "{error}");
 }
