@@ -191,11 +191,16 @@ impl Batch {
 
     /// Leaves a sequence idle, with at most `len` tokens.
     fn rewind(&mut self, sequence: usize, len: usize) -> &mut Completion {
+        let is_cut = len < self.tokens(sequence).len();
         self.held_lens[sequence] = len.min(self.tokens(sequence).len());
         self.untaken = 0;
         let completion = &mut self.driver.running[sequence];
         completion.forgive_draft();
         completion.history.truncate(self.held_lens[sequence]);
+        // How far state that was decoded under a budget can go back depends on the last step's drafts.
+        if is_cut && len > completion.history.prompt_like() {
+            completion.history.roll_back(completion.history.prompt_like());
+        }
         (completion.active, completion.scoring, completion.reuse) = (false, None, Reuse::default());
         completion
     }

@@ -237,7 +237,7 @@ impl ModelBuilder {
         let held = held_weights(&description, &graph);
         let graphs: Vec<&Graph> = source_graph.iter().chain([&graph]).map(Arc::as_ref).collect();
         let streaming = budget.plan(&held, &graphs, limits.vocab_size, &source, settings)?;
-        check_pruning(&settings.approximations, description.kind(), streaming.is_some())?;
+        check_approximations(&settings.approximations, description.kind(), streaming.is_some())?;
         let bytes = streaming.as_ref().map_or_else(|| Weights::size(&held), |&(_, bytes)| bytes);
 
         let executor = executor.map_or_else(|| self.executor.clone().build().map(Arc::new), Ok)?;
@@ -310,7 +310,7 @@ fn held_weights(description: &Description, graph: &Graph) -> Vec<WeightInfo> {
 }
 
 /// What the graph alone cannot tell.
-fn check_pruning(approximations: &Approximations, kind: Kind, is_streamed: bool) -> Result<()> {
+fn check_approximations(approximations: &Approximations, kind: Kind, is_streamed: bool) -> Result<()> {
     let (sparsity, decodes) = (approximations.sparsity.unwrap_or(0.0), Task::of(kind) == Task::Generate);
     require(
         decodes || sparsity == 0.0,
@@ -318,6 +318,16 @@ fn check_pruning(approximations: &Approximations, kind: Kind, is_streamed: bool)
         sparsity,
         "0 for an encoder, which does not decode and so would not gain",
     )?;
+    for (name, positions) in
+        [("attention_budget", approximations.attention_budget), ("kv_limit", approximations.kv_limit)]
+    {
+        require(
+            decodes || positions.is_none(),
+            name,
+            positions.unwrap_or(0),
+            "unset for a model that does not decode",
+        )?;
+    }
     let Some(strength) = approximations.cache_aware else { return Ok(()) };
     require(
         is_streamed,

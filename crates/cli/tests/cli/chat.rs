@@ -83,6 +83,7 @@ fn a_saved_chat_goes_on_as_it_would_have() {
 
     fs::write(home.path().join("notes.txt"), "mine").unwrap();
     chat("/save ~/notes.txt\n").fails(1, &["not a saved chat"]);
+    chat("/save ~/my chat.json\n").fails(1, &["that this one continues"]);
     chat("/save ~/absent/chat.json\n").fails(1, &["no such folder"]);
     assert_eq!(fs::read_to_string(home.path().join("notes.txt")).unwrap(), "mine");
     assert_eq!(fs::read_dir(home.path()).unwrap().count(), 2, "a partial file was left");

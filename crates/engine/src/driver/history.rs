@@ -84,7 +84,7 @@ impl History {
     }
 
     /// Takes the cache back to `len`, or to the last place before it that can be reached.
-    pub(super) fn roll_back(&mut self, len: usize) {
+    pub(crate) fn roll_back(&mut self, len: usize) {
         self.snapshots.retain(|snapshot| snapshot.len() <= len);
         match self.snapshots.back().filter(|snapshot| snapshot.len() > self.cache.reach(len)) {
             Some(snapshot) => {

@@ -92,6 +92,19 @@ fn a_budget_on_a_shared_layer_beside_windows() {
 }
 
 #[test]
+fn going_back_into_an_answer_under_a_budget_does_not_depend_on_its_drafts() {
+    let file = Family::Qwen35.write(DType::Q8_0);
+    let model = builder(&file.path, budget()).time_drafts(false).load().unwrap();
+    let [plain, guessed] = [0, 7].map(|drafts| {
+        let (mut session, options) = (model.session().unwrap(), sampled(1, 60).logit_bias(100, 1e4).speculate(drafts));
+        session.generate(&Prompt::from_tokens(text(1, 400)), &options).unwrap().text().unwrap();
+        session.truncate(session.tokens().len() - 1);
+        session.feed(&[9]).unwrap().to_vec()
+    });
+    assert_eq!(guessed, plain);
+}
+
+#[test]
 fn a_limit_on_plain_attention() {
     check(Family::Mixtral, limit());
 }

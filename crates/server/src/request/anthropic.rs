@@ -131,6 +131,7 @@ fn add(turn: &Value, path: &str, messages: &mut Vec<Value>) -> Result<()> {
         append(last(messages, role), "content", &text_of(&turn["content"], &format!("{path}.content"))?);
         return Ok(());
     };
+    require(!blocks.is_empty() || role == "assistant", &format!("{path}.content"), "give at least one block")?;
     for (at, block) in blocks.iter().enumerate() {
         let path = &format!("{path}.content[{at}]");
         match (string(block, "type", path)?, role) {

@@ -43,8 +43,22 @@ enum Format {
     JsonSchema { schema: Value },
 }
 
+/// A response repeats some of its request's fields, which so stay in memory while it waits. Each may have this many values.
+const MOST_ECHOED: usize = 1 << 15;
+
+fn values(value: &Value) -> usize {
+    1 + match value {
+        Value::Array(items) => items.iter().map(values).sum(),
+        Value::Object(fields) => fields.values().map(values).sum(),
+        _ => 0,
+    }
+}
+
 pub(crate) fn responses(object: &Value) -> Result<Translated> {
     unsupported::refuse_for_responses(object)?;
+    for field in ["metadata", "reasoning", "text", "tool_choice", "tools"] {
+        require(values(&object[field]) <= MOST_ECHOED, field, format_args!("give at most {MOST_ECHOED} JSON values"))?;
+    }
     let Fields { instructions, max_output_tokens, include, reasoning, text, tools } = fields(object)?;
     let wants_logprobs = include.iter().flatten().any(|field| field.ends_with(".logprobs"));
     require(!wants_logprobs, "include", "log-probabilities are not supported here; use /v1/chat/completions")?;

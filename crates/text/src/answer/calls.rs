@@ -137,6 +137,10 @@ impl CallParser {
             self.channel = if found.calls.is_empty() { self.channel } else { Channel::Text };
             self.channel.say([&space, block.tag, &body[..body.len() - cursor.rest.len()]].concat(), parts);
             parts.extend((block.streamed > 0).then_some(Part::CallBroken));
+            // The rest may lie within the broken call's arguments, where a call is only quoted.
+            if outcome.is_err() && !found.calls.is_empty() {
+                self.tools = Arc::default();
+            }
             return Some(cursor.rest);
         }
         self.channel = found.channel;

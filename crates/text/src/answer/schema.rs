@@ -135,7 +135,7 @@ impl Tool {
     /// A part of the tool's schema as a schema of its own, in which references lead where they did.
     pub(super) fn detach(&self, schema: &Value) -> Value {
         let mut detached = schema.clone();
-        if move_references(&mut detached) {
+        if detached.is_object() && move_references(&mut detached) {
             let mut root = self.parameters.clone();
             move_references(&mut root);
             root.as_object_mut().map(|root| root.remove("$id"));

@@ -96,6 +96,8 @@ fn arguments_stream_in_every_style_once_they_are_long() {
     let expected = [Part::CallStart("f".into()), Part::Arguments(r#"{"s":"a"#.into())];
     assert_eq!(alone.push(r#"<tool_call>[{"arguments": {"s": "ab"#), expected);
     assert_eq!(alone.push(r#""}, "name": "g"}]"#).last(), Some(&Part::CallBroken));
+    let mut foreign = parser(style("Harmony"), Thought::Closed).only_tools(&["f"]).stream_calls(0);
+    assert_eq!(foreign.push(r#"<|channel|>commentary to=browser.search<|message|>{"s": "ab"#), []);
 }
 
 #[test]
@@ -131,6 +133,8 @@ fn what_is_no_call_stays_text() {
         "<tool_call><function=f><parameter=l>\n[1, 2\n</parameter></function></tool_call>",
         "<tool_call><function=f><parameter=s>\ncut",
         "<tool_call><function=h><parameter=s><tool_call><function=g></function></tool_call></parameter></function>",
+        "<tool_call><function=g><parameter=a>\nhi\n</function>\n</tool_call><function=f><parameter=s>x</parameter></function>",
+        r#"<tool_call>{"name": "f", "arguments": {"s": "say "hi" <tool_call>{"name": "g"}</tool_call>"}}</tool_call>"#,
         "<|tool_call>call:f{s:bare}<tool_call|>",
         "<|channel|>commentary to=browser.f<|message|>{}",
         "<|channel|>commentary to=functions.f<|message|>{} and more",

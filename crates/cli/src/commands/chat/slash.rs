@@ -100,12 +100,15 @@ fn load(path: &Path) -> Result<SavedChat> {
 }
 
 /// The file has its name only once it is whole and on the disk, and only its owner can read it. It replaces no file but
-/// a saved chat, or an empty one.
+/// an empty one, or a saved chat that this one continues.
 fn save(chat: &SavedChat, path: &Path) -> Result<()> {
     let existing = path.canonicalize().ok();
     let is_empty = |path: &Path| path.metadata().is_ok_and(|file| file.is_file() && file.len() == 0);
-    let is_replaceable = |path: &Path| is_empty(path) || load(path).is_ok();
-    ensure!(existing.as_deref().is_none_or(is_replaceable), "it exists, and is not a saved chat; choose another name");
+    let is_replaceable = |path: &Path| is_empty(path) || load(path).is_ok_and(|old| chat.turns.starts_with(&old.turns));
+    ensure!(
+        existing.as_deref().is_none_or(is_replaceable),
+        "it exists, and is not a saved chat that this one continues; choose another name"
+    );
     let path = std::path::absolute(existing.as_deref().unwrap_or(path))?;
     let folder = path.parent().filter(|folder| folder.is_dir()).ok_or_else(|| anyhow!("there is no such folder"))?;
     let mut partial = tempfile::Builder::new().prefix("corewise-").suffix(".partial").tempfile_in(folder)?;

@@ -188,7 +188,8 @@ impl SchedulingArgs {
         let decoders = models.iter().filter(|model| model.kind() == Kind::Decoder).count() as u64;
         // With no decoder at all, the scheduler says that the folder is of no use.
         if let Some(folder) = self.cache_dir.as_ref().filter(|_| model.kind() == Kind::Decoder || decoders == 0) {
-            let folder = if decoders > 1 { folder.join(format!("model-{}", index + 1)) } else { folder.clone() };
+            let is_later = models[..index].iter().any(|model| model.kind() == Kind::Decoder);
+            let folder = if is_later { folder.join(format!("model-{}", index + 1)) } else { folder.clone() };
             builder = builder.disk_cache(folder, Bytes(self.cache_size.0 / decoders.max(1)));
         }
         let scheduler = builder.among(models).on_warning(|warning| terminal::warn(warning)).start()?;

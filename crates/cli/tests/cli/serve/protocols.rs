@@ -236,6 +236,7 @@ fn errors_have_their_protocols_shape_and_names() {
         (json!({"max_output_tokens": 0}), "max_output_tokens", "at least 1"),
         (json!({"tools": [{"type": "web_search"}]}), "tools[0]", "web_search"),
         (json!({"n": 2}), "n", "one answer"),
+        (json!({"metadata": vec![0; 40_000]}), "metadata", "at most 32768"),
     ];
     for (more, param, words) in cases {
         assert_eq!(server.post(RESPONSES, &with(json!({"input": "Hi"}), more)).refused(400, &[words])["param"], param);
@@ -243,6 +244,7 @@ fn errors_have_their_protocols_shape_and_names() {
     let say = |content: Value| json!({"messages": [{"role": "user", "content": content}]});
     let cases = [
         (say(json!([{"type": "image"}])), "messages[0].content[0]"),
+        (say(json!([])), "at least one block"),
         (say(json!([{"type": "tool_use"}])), "cannot have a `tool_use`"),
         (say("x".repeat(200_000).into()), "prompt is too long"),
         (json!({"stop_sequences": ["x".repeat(300)]}), "stop_sequences: "),

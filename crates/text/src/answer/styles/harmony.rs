@@ -52,7 +52,8 @@ fn read(cursor: &mut Cursor, found: &mut Found) -> Step {
     }
     found.channel = if is_analysis && recipient.is_none() { Channel::Reasoning } else { Channel::Text };
     let Some(recipient) = recipient else { return Ok(()) };
-    let call = found.call(recipient.strip_prefix("functions.").unwrap_or_default());
+    // No tool has this name, whereas an empty one would mean that the name is yet to come.
+    let call = found.call(recipient.strip_prefix("functions.").unwrap_or("\n"));
     Notation::Json.object(cursor, &mut call.arguments)?;
     // `<|call|>` ends the answer, and so is not shown.
     ensure(cursor.closes(END)? || cursor.eat("<|call|>")?)

@@ -88,7 +88,8 @@ fn typed(cursor: &mut Cursor, tool: Option<&Tool>, name: &str, out: &mut String)
 fn string(cursor: &mut Cursor, tool: Option<&Tool>, out: &mut String) -> Step {
     out.push('"');
     while !ends(cursor)? {
-        // A value whose closing tag is missing must not swallow the next one.
+        // A value whose closing tag is missing must not swallow the next one, or the next call.
+        ensure(!{ *cursor }.eat("\n</function>\n</tool_call>")?)?;
         let mut ahead = *cursor;
         if ahead.eat("\n")? && ahead.eat(PARAMETER)? {
             let name = ahead.take_while(|character| !"<>\n".contains(character))?;
