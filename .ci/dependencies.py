@@ -22,6 +22,7 @@ CORE_MAY_USE = {
     "safetensors",
     "serde",
     "serde_json",
+    "tempfile",
     "thiserror",
     "zip",
 }
