@@ -27,33 +27,31 @@ rotation() {
             perplexity "$file" 13925 --kv-type "$type"
             perplexity "$file" 13925 --kv-type "$type" --kv-rotation false
         done
-        "$built/examples/long_context" speed "$file" "$text" 4096 - dense q8_0 q4_0
     done
+    file=$(model smollm2 Q8_0)
+    for type in f16 q8_0 q4_0; do
+        perplexity "$file" 16450 --kv-type "$type"
+    done
+    THREADS=1 "$built/examples/long_context" speed "$file" "$text" 4096 - dense q8_0 q4_0 1024
 }
 
 budget() {
+    perplexity "$(model smollm2 Q8_0)" 16450 --attention-budget 1024 --decode
     file=$(model granite-moe Q4_K_M)
     for mode in quality speed; do
-        "$built/examples/long_context" "$mode" "$file" "$text" 16384 "$scratch/state" dense 4096 2048 2048@1 1024
+        "$built/examples/long_context" "$mode" "$file" "$text" 16384 "$scratch/state" dense 4096 4096@1 2048 2048@1
     done
-    "$built/examples/long_context" speed "$file" "$text" 16384 - dense q8_0 q4_0
 }
 
 limit() {
     file=$(model smollm2 Q8_0)
     for flag in -c --kv-limit; do
-        for positions in 512 2048; do
-            perplexity "$file" 16450 "$flag" "$positions"
-        done
+        perplexity "$file" 16450 "$flag" 512
     done
-    perplexity "$file" 16450
-    "$built/corewise" bench -m "$file" -p 0 -n 64 -d 4096
-    for positions in 512 2048; do
-        "$built/corewise" bench -m "$file" -p 0 -n 64 -d 4096 --kv-limit "$positions"
-    done
-    for depth in 1024 4096 8000; do
+    "$built/corewise" bench -m "$file" -t 1 -p 0 -n 64 -d 4096 --kv-limit 512
+    for depth in 1024 4096; do
         /usr/bin/time -f "$depth deep: %M kB at the peak" \
-            "$built/corewise" bench -m "$file" -p "$depth" -n 0 -r 1 --kv-limit 512 > /dev/null
+            "$built/corewise" bench -m "$file" -p 0 -n 4 -d "$depth" -r 1 --kv-limit 512 > /dev/null
     done
 }
 
