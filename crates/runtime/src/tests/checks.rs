@@ -140,8 +140,9 @@ pub(super) fn decodes_from(text: &[u32]) -> usize {
 }
 
 /// Half the time, with its heads rotated if they can be.
-fn maybe_rotated(model: Model, random: &mut Random) -> Model {
-    let rotated = model.graph.approximate(&Approximations::new().kv_rotation(random.below(2) == 0));
+fn maybe_rotated(model: Model) -> Model {
+    let rotates = model.graph.nodes().len().is_multiple_of(2);
+    let rotated = model.graph.approximate(&Approximations::new().kv_rotation(rotates));
     Model { graph: rotated.map_or(model.graph, Arc::new), ..model }
 }
 
@@ -195,7 +196,7 @@ pub(super) fn bits(results: &[Vec<Outputs>]) -> Vec<u32> {
 
 pub(super) fn matches_the_interpreter(random: &mut Random, step: Step) {
     let (quantized, demands) = (random.below(2) == 0, demands(random));
-    let model = maybe_rotated(Model::demanding(random, quantized, demands), random);
+    let model = maybe_rotated(Model::demanding(random, quantized, demands));
     let (texts, isa) =
         (texts(random), random.pick(&Isa::available().filter(|isa| !isa.rounds_to_bf16()).collect::<Vec<_>>()));
     let pool = KvPool::for_graph(&model.graph, KvType::F32);
@@ -223,7 +224,7 @@ pub(super) fn matches_the_interpreter(random: &mut Random, step: Step) {
 /// `step` stands in for the executor of one thread.
 pub(super) fn no_setting_changes_a_bit(random: &mut Random, step: Step) {
     let demands = demands(random);
-    let model = maybe_rotated(Model::demanding(random, true, demands), random);
+    let model = maybe_rotated(Model::demanding(random, true, demands));
     let (texts, pool) = (texts(random), KvPool::for_graph(&model.graph, random.pick(KvType::ALL)));
     let run = |runtime: &mut Runtime, pool: &KvPool, texts: &[(Vec<u32>, usize)], random: &mut Random, step: Step| {
         match demands {
