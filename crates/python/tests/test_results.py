@@ -82,7 +82,7 @@ def test_scores_and_logits() -> None:
     model, expected = load(CHAT), [-10.7231, -1.0515, -1.9759, -1.2674, -0.7565, -0.6183]
     scores, logits = model.score(ANSWER), model.logits(SENTENCE)
     assert scores.dtype == np.float64 and scores == pytest.approx(expected, abs=0.01)
-    assert (logits.dtype, logits.shape, logits.flags.writeable) == (np.float32, (model.vocab_size,), True)
+    assert (logits.dtype, logits.shape, logits.flags.writeable) == (np.dtype(np.float32), (model.vocab_size,), True)
     assert logits[[7042, 198, 657]] == pytest.approx([17.2272, 16.7798, 15.9260], abs=0.01)
     assert (model.logits(SENTENCE) == logits).all() and model.score(SENTENCE[:1]).shape == (0,)
 
@@ -98,7 +98,7 @@ def test_scores_go_on_across_steps() -> None:
 def test_embeddings() -> None:
     model, texts = load(EMBEDDER), ["A cat sat.", "A kitten rested.", "Stocks fell."]
     vectors = model.embed(texts)
-    assert (vectors.dtype, vectors.shape, model.kind) == (np.float32, (3, model.embedding_size), "embedder")
+    assert (vectors.dtype, vectors.shape, model.kind) == (np.dtype(np.float32), (3, model.embedding_size), "embedder")
     assert vectors[0, :4] == pytest.approx([0.1258, -0.0078, -0.0087, 0.0597], abs=1e-3)
     assert vectors[1:] @ vectors[0] == pytest.approx([0.5937, 0.1004], abs=1e-3)
     assert (model.embed(texts[1]) == vectors[1]).all() and (model.embed(np.array(texts)) == vectors).all()
