@@ -57,7 +57,7 @@ fn a_useless_draft_is_soon_left_out() {
     let options = sampled(1, 400);
     let (answer, drafted, _) = guessed(&USELESS, &text(1, 20), &options);
     assert_eq!(answer, alone(&MODEL, &text(1, 20), &options));
-    assert!((1..30).contains(&drafted), "{drafted}");
+    assert!((1..15).contains(&drafted), "{drafted}");
 }
 
 #[test]

@@ -26,11 +26,13 @@ pub(super) struct Acceptance {
     bias: f32,
     doubt: f32,
     shares: [f32; CLASSES.len()],
+    /// The most guesses in a row. It starts at 1 and doubles with each hit, since a bad model can be very sure of itself.
+    pub(super) window: usize,
 }
 
 impl Default for Acceptance {
     fn default() -> Self {
-        Self { bias: 0.0, doubt: MOST_DOUBT, shares: CLASSES.map(|(.., share)| share) }
+        Self { bias: 0.0, doubt: MOST_DOUBT, shares: CLASSES.map(|(.., share)| share), window: 1 }
     }
 }
 
@@ -49,6 +51,7 @@ impl Acceptance {
 
     pub(super) fn observe(&mut self, class: Class, hit: bool) {
         let odds = self.odds(class);
+        self.window = self.window.saturating_mul(1 + usize::from(hit));
         self.doubt /= 1.0 + self.doubt * odds * (1.0 - odds);
         self.bias = (self.bias + self.doubt * (f32::from(hit) - odds)).clamp(-8.0, 3.0);
         for (index, share) in self.shares.iter_mut().enumerate() {

@@ -69,6 +69,7 @@ impl Drafter {
             };
             let trusted = guesses.iter().take_while(|guess| guess.odds >= TRUSTED).count();
             let room = (*room).min(self.model.context_length().saturating_sub(generation.tokens().len()));
+            let room = room.min(state.acceptance.window.saturating_add(trusted));
             if state.has_failed || trusted >= room {
                 continue;
             }
