@@ -221,8 +221,11 @@ impl ModelBuilder {
         let graph = Arc::new(description.graph().approximate(&settings.approximations).map_err(Error::Approximation)?);
         let Approximations { attention_budget, kv_limit, .. } = settings.approximations;
         for (name, positions) in [("attention_budget", attention_budget), ("kv_limit", kv_limit)] {
-            let (positions, most) = (positions.unwrap_or(0), context.max(description.context_length()));
+            let Some(positions) = positions else { continue };
+            let most = context.max(description.context_length());
             require(positions <= most, name, positions, "at most the model's context length")?;
+            let decodes = Task::of(description.kind()) == Task::Generate;
+            require(decodes, name, positions, "unset for a model that does not decode")?;
         }
         let source_graph = description.encoder_graph().cloned().map(Arc::new);
         let draft = self.draft.as_ref().map(|source| self.load_draft(source, checkpoint, description.kind()));
@@ -318,16 +321,6 @@ fn check_approximations(approximations: &Approximations, kind: Kind, is_streamed
         sparsity,
         "0 for an encoder, which does not decode and so would not gain",
     )?;
-    for (name, positions) in
-        [("attention_budget", approximations.attention_budget), ("kv_limit", approximations.kv_limit)]
-    {
-        require(
-            decodes || positions.is_none(),
-            name,
-            positions.unwrap_or(0),
-            "unset for a model that does not decode",
-        )?;
-    }
     let Some(strength) = approximations.cache_aware else { return Ok(()) };
     require(
         is_streamed,
