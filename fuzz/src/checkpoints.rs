@@ -1,11 +1,14 @@
 //! Files of weights and configurations, through the readers and the model builder.
 
+use std::collections::HashMap;
 use std::hint::black_box;
 use std::sync::LazyLock;
 
 use corewise_model::{Export, FileType, Model};
 use corewise_weights::{Checkpoint, Metadata, Tensor};
+use serde_json::Value;
 
+use crate::configs::{configs, families};
 use crate::scratch::{accepted, open, split};
 use crate::seeds;
 
@@ -31,11 +34,15 @@ pub fn pytorch(bytes: &[u8]) -> bool {
     checkpoint.inspect(|checkpoint| checkpoint.tensors().filter_map(accepted).for_each(check_tensor)).is_some()
 }
 
-/// `config.json` and, after the byte 0xFF, `generation_config.json`, beside the tensors of every architecture.
+/// `config.json` and, after the byte 0xFF, `generation_config.json`, beside the tensors of its `model_type`.
 pub fn config(bytes: &[u8]) -> bool {
-    static WEIGHTS: LazyLock<Vec<u8>> = LazyLock::new(|| seeds::weights_for(&seeds::configs()));
+    static COMMON: LazyLock<Vec<u8>> = LazyLock::new(|| seeds::weights_for(&configs()));
+    static OWN: LazyLock<HashMap<Value, Vec<u8>>> = LazyLock::new(|| {
+        families().into_iter().map(|config| (config["model_type"].clone(), seeds::weights_for(&[config]))).collect()
+    });
     let (config, generation) = split(bytes);
-    let mut files = vec![("model.safetensors", &WEIGHTS[..]), ("config.json", config)];
+    let own = serde_json::from_slice::<Value>(config).ok().and_then(|config| OWN.get(&config["model_type"]));
+    let mut files = vec![("model.safetensors", &own.unwrap_or(&COMMON)[..]), ("config.json", config)];
     files.extend((!generation.is_empty()).then_some(("generation_config.json", generation)));
     accepted(open(&files)).is_some_and(|checkpoint| exercise(&checkpoint))
 }

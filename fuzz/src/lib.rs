@@ -5,6 +5,7 @@
 mod c_api;
 mod checkpoints;
 mod compiler;
+mod configs;
 mod executor;
 mod input;
 mod kernels;

@@ -8,60 +8,8 @@ use corewise_weights::{Array, DType, ErrorKind, GgufHeader};
 use serde_json::{Value, json};
 use zip::write::SimpleFileOptions;
 
+use crate::configs::{configs, families};
 use crate::scratch::{SEPARATOR, open};
-
-/// One for each architecture and head. Their sizes agree, so one file can hold the tensors of all.
-pub(crate) fn configs() -> Vec<Value> {
-    let usual = json!({
-        "hidden_size": 4, "intermediate_size": 4, "num_hidden_layers": 1, "num_attention_heads": 1,
-        "num_key_value_heads": 1, "head_dim": 4, "max_position_embeddings": 4,
-    });
-    let llama3 = json!({"rope_type": "llama3", "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4});
-    let changes = [
-        json!({"model_type": "mistral", "sliding_window": 2, "tie_word_embeddings": true, "rope_scaling": llama3}),
-        json!({"model_type": "llama", "rope_parameters": {"rope_type": "linear", "factor": 2, "rope_theta": 9}}),
-        json!({"model_type": "qwen2", "use_sliding_window": true, "max_window_layers": 1}),
-        json!({"model_type": "qwen3", "layer_types": ["full_attention"]}),
-        json!({"model_type": "gpt2", "n_embd": 4, "n_head": 1, "n_layer": 1, "n_inner": 4, "n_positions": 4}),
-        json!({"model_type": "opt", "ffn_dim": 4, "word_embed_proj_dim": 4, "do_layer_norm_before": false}),
-        json!({"model_type": "bert", "architectures": ["BertModel"], "type_vocab_size": 2}),
-        json!({
-            "model_type": "bert", "architectures": ["BertForTokenClassification"], "id2label": {"0": "O", "1": "X"},
-        }),
-        json!({"model_type": "roberta", "architectures": ["RobertaForSequenceClassification"], "pad_token_id": 1}),
-        json!({
-            "model_type": "distilbert", "architectures": ["DistilBertForSequenceClassification"], "num_labels": 2,
-            "dim": 4, "hidden_dim": 4, "n_layers": 1, "n_heads": 1,
-        }),
-        json!({
-            "model_type": "t5", "d_model": 4, "d_kv": 4, "d_ff": 4, "num_layers": 1, "num_heads": 1,
-            "feed_forward_proj": "gated-gelu",
-            "relative_attention_num_buckets": 4, "relative_attention_max_distance": 5,
-        }),
-        json!({
-            "model_type": "m2m_100", "d_model": 4, "encoder_layers": 1, "decoder_layers": 1, "encoder_ffn_dim": 4,
-            "decoder_ffn_dim": 4, "encoder_attention_heads": 1, "decoder_attention_heads": 2, "pad_token_id": 1,
-        }),
-    ];
-    let complete = |mut config: Value| {
-        usual.as_object().into_iter().flatten().for_each(|(key, value)| config[key] = value.clone());
-        config["vocab_size"] = 4.into();
-        config
-    };
-    changes.map(complete).into()
-}
-
-/// One for each way of routing and of storing experts. Their matrices have at least 16 rows.
-fn mixtures() -> [Value; 4] {
-    let config = |model_type| {
-        json!({
-            "model_type": model_type, "vocab_size": 4, "hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1,
-            "num_attention_heads": 1, "num_key_value_heads": 1, "head_dim": 2, "num_local_experts": 2,
-            "num_experts_per_tok": 1, "num_dense_layers": 0,
-        })
-    };
-    ["mixtral", "qwen3_moe", "lfm2_moe", "gpt_oss"].map(config)
-}
 
 /// A safetensors file with the tensors that `configs` need, found by giving the model builder what it asks for.
 pub(crate) fn weights_for(configs: &[Value]) -> Vec<u8> {
@@ -99,15 +47,15 @@ fn safetensors_of(shapes: &BTreeMap<String, Vec<usize>>) -> Vec<u8> {
 pub(crate) fn config() -> Vec<Vec<u8>> {
     let generation = json!({"decoder_start_token_id": 2, "num_beams": 5, "early_stopping": true, "length_penalty": 2});
     let seed = |config: &Value| [config, &generation].map(|json| json.to_string().into_bytes()).join(&SEPARATOR);
-    configs().iter().map(seed).collect()
+    configs().iter().chain(&families()).map(seed).collect()
 }
 
 pub(crate) fn safetensors() -> Vec<Vec<u8>> {
     let seed = |config: Value| [config.to_string().into_bytes(), weights_for(&[config])].join(&SEPARATOR);
-    configs().into_iter().take(5).chain(mixtures()).map(seed).collect()
+    configs().into_iter().take(5).chain(families()).map(seed).collect()
 }
 
-/// The four architectures that GGUF has, in turn, each time with a spare tensor of another type.
+/// The architectures that `quantize` writes, in turn, each time with a spare tensor of another type.
 pub(crate) fn gguf() -> Vec<Vec<u8>> {
     let seed = |(&dtype, config): (&DType, &Value)| {
         let (weights, config) = (weights_for(std::slice::from_ref(config)), config.to_string());
@@ -121,7 +69,9 @@ pub(crate) fn gguf() -> Vec<Vec<u8>> {
         file.write_all(&vec![0x3f; dtype.block_bytes()]).unwrap();
         file.finish().unwrap()
     };
-    DType::ALL.iter().zip(configs()[..4].iter().cycle()).map(seed).collect()
+    let is_written = |config: &Value| config["model_type"] == "qwen3_5_text" || config["model_type"] == "gemma3_text";
+    let written: Vec<_> = configs().into_iter().take(4).chain(families().into_iter().filter(is_written)).collect();
+    DType::ALL.iter().zip(written.iter().cycle()).map(seed).collect()
 }
 
 /// A zip checkpoint with one storage, `0`.
