@@ -29,6 +29,7 @@ pub(super) struct CallParser {
     tags: Vec<&'static str>,
     scanner: Scanner,
     block: Option<Block>,
+    has_spoken: bool,
     has_called: bool,
     /// Whether nothing but white space has come since a call.
     after_call: bool,
@@ -60,6 +61,7 @@ impl CallParser {
             tags,
             scanner: Scanner::default(),
             block: reads_start.then(Block::default),
+            has_spoken: false,
             has_called: false,
             after_call: false,
         }
@@ -105,6 +107,7 @@ impl CallParser {
         let mut words = String::new();
         let found = self.scanner.scan(rest, &self.tags, &mut words);
         self.after_call &= words.is_empty();
+        self.has_spoken |= !words.is_empty();
         self.channel.say(words, parts);
         let tag;
         (tag, *rest) = found?;
@@ -121,8 +124,9 @@ impl CallParser {
         parts: &mut Vec<Part>,
     ) -> Option<&'a str> {
         let (mut cursor, tools) = (Cursor::new(body, ended), self.tools.clone());
-        let (tag, follows_thought) = (block.tag, self.follows_thought);
-        let mut found = Found { tag, tools: &tools, follows_thought, calls: Vec::new(), channel: self.channel };
+        let (tag, follows_thought, is_first) = (block.tag, self.follows_thought, !self.has_spoken);
+        let mut found =
+            Found { tag, tools: &tools, follows_thought, is_first, calls: Vec::new(), channel: self.channel };
         let outcome = (style.read)(&mut cursor, &mut found);
         if outcome == Err(Halt::More) {
             block.read = body.len();
@@ -130,6 +134,7 @@ impl CallParser {
             return None;
         }
         let space = self.scanner.take_space();
+        self.has_spoken = true;
         let is_sound = outcome.is_ok() && found.calls.iter().all(|call| self.offers(&call.name));
         self.after_call = is_sound && (self.after_call || !found.calls.is_empty());
         if !is_sound {

@@ -15,7 +15,8 @@ impl Tokenizer {
     /// a past thought, in how many calls a message may have, in whether they write calls at all, and in their switch
     /// for thinking. A conversation of plain messages is left as it is.
     pub fn adapt_chat<'a>(&self, chat: &'a Chat) -> Cow<'a, Chat> {
-        if chat.tools.is_empty() && chat.variables.is_empty() && chat.messages.iter().all(|turn| turn.0.len() <= 2) {
+        let is_plain = |turn: &Message| turn.0.len() <= 2 && !is_empty_answer(turn);
+        if chat.tools.is_empty() && chat.variables.is_empty() && chat.messages.iter().all(is_plain) {
             return Cow::Borrowed(chat);
         }
         let (syntax, mut chat) = (self.syntax(), chat.clone());
@@ -34,6 +35,11 @@ impl Tokenizer {
     pub fn call_id(&self, id: &str) -> String {
         self.syntax().style.map_or_else(|| id.to_owned(), |style| (style.id)(id))
     }
+}
+
+/// An answer is empty if it was stopped before its first word, or within its thought.
+pub(super) fn is_empty_answer(turn: &Message) -> bool {
+    turn.has_role("assistant") && turn.calls().is_empty() && turn.0.get("content").is_some_and(|text| text == "")
 }
 
 /// A model may make several calls at once though its template takes one. Each call then becomes a message of its own,

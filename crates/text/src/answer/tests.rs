@@ -70,6 +70,12 @@ fn channels_and_wrappers_are_markup() {
         ("Harmony", " final words", "", " final words"),
         ("Gemma 4", "a<|channel>thought\n<|tool_call>call:g{}<channel|>b<channel|>", "<|tool_call>call:g{}", "ab"),
         ("Granite", "<response>a</response>", "", "<response>a</response>"),
+        (
+            "Granite",
+            "<think>t</think><response>a <response>b</response> c</response>",
+            "t",
+            "a <response>b</response> c",
+        ),
     ];
     for (name, answer, reasoning, text) in cases {
         assert_eq!(listed(&parse(style(name), Thought::Optional, [answer])), [reasoning, text, ""]);

@@ -146,6 +146,21 @@ fn each_message_of_a_published_template_ends_with_its_closing_token() {
 }
 
 #[test]
+#[ignore = "needs COREWISE_LLAMA_CPP"]
+fn a_chat_goes_on_after_an_empty_answer() {
+    for &(name, controls, _) in PUBLISHED {
+        let tokenizer = with_controls(controls, &source(name));
+        for answer in [Message::assistant(""), Message::assistant("").with("reasoning_content", "")] {
+            let chat = Chat::new([Message::user("One"), answer, Message::user("Two")]);
+            assert!(
+                tokenizer.render_chat(&tokenizer.adapt_chat(&chat)).is_ok_and(|text| text.contains("Two")),
+                "{name}"
+            );
+        }
+    }
+}
+
+#[test]
 #[ignore = "needs COREWISE_PYTHON"]
 fn the_expected_idioms_are_what_transformers_prints() {
     let case = |source| json!({"chat_template": source, "conversation": [Message::user(" Hé ")], "x": sample_value()});

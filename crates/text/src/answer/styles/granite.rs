@@ -9,12 +9,13 @@ use crate::Chat;
 use crate::answer::cursor::{Cursor, Step, ensure};
 
 const OPEN: &str = "<|tool_call|>";
+const OLDER_OPEN: &str = "<tool_call>";
 const RESPONSE: [&str; 2] = ["<response>", "</response>"];
 
 pub(super) static STYLE: Style = Style {
     name: "Granite",
     inline: Some(("<|tool_call|>followedbyaJSONlist", write)),
-    opens: &[OPEN, "<tool_call>"],
+    opens: &[OPEN, OLDER_OPEN],
     marks: &RESPONSE,
     read,
     block: |_, call, several| bracketed(call, several),
@@ -23,10 +24,20 @@ pub(super) static STYLE: Style = Style {
 };
 
 fn read(cursor: &mut Cursor, found: &mut Found) -> Step {
-    if RESPONSE.contains(&found.tag) {
-        return ensure(found.follows_thought).and_then(|()| cursor.space());
+    if !RESPONSE.contains(&found.tag) {
+        return json_calls::read_list(cursor, found);
     }
-    json_calls::read_list(cursor, found)
+    // Anywhere but around the whole text, the tags are the answer's own.
+    ensure(found.follows_thought)?;
+    let mut ahead = *cursor;
+    ahead.space()?;
+    let is_opening = found.tag == RESPONSE[0];
+    ensure(if is_opening {
+        found.is_first
+    } else {
+        ahead.peek()?.is_none() || ahead.eat(OPEN)? || ahead.eat(OLDER_OPEN)?
+    })?;
+    cursor.space()
 }
 
 fn write(calls: &[(&str, &Value)]) -> String {

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::{Found, Style, USUAL};
 use crate::answer::cursor::{Cursor, Step, ensure};
+use crate::answer::history::is_empty_answer;
 use crate::answer::lark::{Lark, Written, literal};
 use crate::answer::literal::Notation;
 use crate::answer::schema::Tool;
@@ -70,8 +71,8 @@ fn adapt(chat: &mut Chat) {
             fit(message.0.entry("tool_call_id").or_insert(Value::Null));
         } else if message.has_role("user") && chat.messages.last().is_some_and(|last| last.has_role("tool")) {
             chat.push(Message::assistant(" "));
-        } else if message == Message::assistant("") && !chat.continues() {
-            message = Message::assistant(" ");
+        } else if is_empty_answer(&message) && !chat.continues() {
+            message = message.with("content", " ");
         }
         chat.push(message);
     }
