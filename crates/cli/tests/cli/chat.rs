@@ -90,6 +90,15 @@ fn a_saved_chat_goes_on_as_it_would_have() {
 }
 
 #[test]
+fn a_saved_system_message_is_not_replaced_by_another_chat() {
+    let (tiny, home) = (Tiny::scripted(&SMALL), tempfile::tempdir().unwrap());
+    let chat = |input: &str| corewise("chat -t 1").model(&tiny.path).env("HOME", home.path()).input(input);
+    chat("/system Be brief.\n/save ~/p.json\n").exits(0);
+    chat("/save ~/p.json\n").fails(1, &["not a saved chat that this one continues"]);
+    chat("/load ~/p.json\nHi\n/save ~/p.json\n").exits(0);
+}
+
+#[test]
 fn a_damaged_chat_names_its_fault() {
     let tiny = Tiny::scripted(&SMALL);
     let file = tiny.path.with_file_name("chat.json");

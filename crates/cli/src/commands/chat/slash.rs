@@ -16,7 +16,7 @@ pub(super) const HELP: &str = "\
 /clear        start afresh, with the same system message
 /help         show this
 /exit         leave, as Ctrl-D does
-Ctrl-C stops an answer. End a line with \\ to go on. Start a message with // to send one /.";
+Ctrl-C stops an answer. End a line with \\ to go on. Type //word to send /word.";
 
 /// What the user typed.
 pub(super) enum Line<'a> {
@@ -25,15 +25,15 @@ pub(super) enum Line<'a> {
 }
 
 impl<'a> Line<'a> {
-    /// A first word with a second slash or a dot in it is a path, and so starts a message.
+    /// Only a slash before a word makes a command, so paths and comments in code are messages.
     pub(super) fn read(line: &'a str) -> Self {
         let Some(after) = line.trim_start().strip_prefix('/') else { return Self::Message(line) };
         let (name, rest) = after.split_once(char::is_whitespace).unwrap_or((after, ""));
-        match name.chars().next() {
-            Some('/') => Self::Message(after),
-            Some('*') => Self::Message(line),
-            _ if name.contains(['/', '.']) => Self::Message(line),
-            _ => Self::Command { name, rest: rest.trim() },
+        let is_word = |name: &str| !name.contains(['/', '.']) && !name.starts_with('*');
+        match name.strip_prefix('/') {
+            Some(escaped) if is_word(escaped) && escaped.starts_with(char::is_alphabetic) => Self::Message(after),
+            None if is_word(name) => Self::Command { name, rest: rest.trim() },
+            _ => Self::Message(line),
         }
     }
 }
@@ -104,7 +104,11 @@ fn load(path: &Path) -> Result<SavedChat> {
 fn save(chat: &SavedChat, path: &Path) -> Result<()> {
     let existing = path.canonicalize().ok();
     let is_empty = |path: &Path| path.metadata().is_ok_and(|file| file.is_file() && file.len() == 0);
-    let is_replaceable = |path: &Path| is_empty(path) || load(path).is_ok_and(|old| chat.turns.starts_with(&old.turns));
+    let continues = |old: SavedChat| match old.turns.is_empty() {
+        true => old.system.is_none() || old.system == chat.system,
+        false => chat.turns.starts_with(&old.turns),
+    };
+    let is_replaceable = |path: &Path| is_empty(path) || load(path).is_ok_and(continues);
     ensure!(
         existing.as_deref().is_none_or(is_replaceable),
         "it exists, and is not a saved chat that this one continues; choose another name"
@@ -116,4 +120,18 @@ fn save(chat: &SavedChat, path: &Path) -> Result<()> {
     partial.as_file().sync_all()?;
     let saved = if existing.is_some() { partial.persist(path) } else { partial.persist_noclobber(path) };
     Ok(saved.map(drop).map_err(|error| error.error)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Line;
+
+    #[test]
+    fn only_an_escaped_command_loses_a_slash() {
+        let sent = |line| if let Line::Message(text) = Line::read(line) { text } else { "a command" };
+        for line in ["// a", "/// a", "//! a", "/* a */", "//host/share", "/etc/hosts", "/a.txt", " a /b"] {
+            assert_eq!(sent(line), line);
+        }
+        assert_eq!(["//help me", "/help me", "/?"].map(sent), ["/help me", "a command", "a command"]);
+    }
 }
