@@ -65,15 +65,17 @@ impl Services {
 }
 
 /// The places of the `names` that answer to `wanted`: a whole name, or else those that it shortens by leaving out the
-/// owner, the `:type` or `@revision`, or both.
+/// host, the owner, and the `:type` or `@revision`.
 fn matches(wanted: &str, names: &[&str]) -> Vec<usize> {
     if let Some(index) = names.iter().position(|name| *name == wanted) {
         return vec![index];
     }
     let answers = |name: &str| {
-        let forms = [name, name.split_once('/').map_or(name, |(_, rest)| rest)];
+        let name = name.split_once("://").map_or(name, |(_, rest)| rest);
+        let id = name.split([':', '@']).next().unwrap_or(name);
+        let mut forms = [name].into_iter().chain(id.match_indices('/').map(|(at, _)| &name[at + 1..]));
         let is_start = |form: &str| form.strip_prefix(wanted).is_some_and(|rest| rest.starts_with([':', '@']));
-        forms.into_iter().any(|form| form == wanted || is_start(form))
+        forms.any(|form| form == wanted || is_start(form))
     };
     (0..names.len()).filter(|&index| answers(names[index])).collect()
 }
@@ -100,5 +102,9 @@ mod tests {
             ("1", &[]),
         ];
         cases.into_iter().for_each(|(wanted, found)| assert_eq!(super::matches(wanted, &names), found, "{wanted}"));
+        let addresses = ["hf.co/a/one:Q8_0", "https://hf.co/b/two"];
+        for (wanted, found) in [("one", 0), ("a/one:Q8_0", 0), ("two", 1), ("b/two", 1)] {
+            assert_eq!(super::matches(wanted, &addresses), [found], "{wanted}");
+        }
     }
 }

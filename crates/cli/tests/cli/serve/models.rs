@@ -42,6 +42,16 @@ fn a_request_finds_its_model_by_name_or_by_route() {
 }
 
 #[test]
+fn a_draft_model_serves_the_decoder_among_several_models() {
+    let (embedder, decoder) = (bert("Model", &[]), Tiny::scripted(&SMALL));
+    let call = corewise("serve -t 1 -a embedder -a tiny --draft").arg(&decoder.path);
+    let server = Served::start(call.model(embedder.path()).model(&decoder.path));
+    let answer = server.post(CHAT, &hello(json!({"model": "tiny"}))).json();
+    assert_eq!(answer["choices"][0]["message"]["content"], ANSWER);
+    assert_eq!(server.post("/v1/embeddings", &json!({"input": "a"})).json()["model"], "embedder");
+}
+
+#[test]
 fn an_embedding_passes_a_long_prompt() {
     let server = three("--prefill-chunk 16 --parallel 4");
     let metric = |name: &str| server.metric(&format!(r#"{name}{{model="one/tiny:Q8_0"}}"#));
