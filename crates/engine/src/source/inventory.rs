@@ -7,7 +7,7 @@ use std::{fs, io};
 use corewise_model::Model as Description;
 
 use super::cache::{Cache, Scrutiny, Snapshot, read_json};
-use super::name::{MAIN, Repo};
+use super::name::{MAIN, Repo, loadable};
 use super::select::{gguf_models, select};
 use super::{environment, offline};
 use crate::{Bytes, Error, Result};
@@ -47,7 +47,7 @@ impl CachedModel {
         };
         let name = |entry: &fs::DirEntry| {
             let id = entry.file_name().to_str()?.strip_prefix("models--")?.replacen("--", "/", 1);
-            Repo::parse(&id, "").filter(|repo| repo.to_string() == id && entry.path().is_dir()).map(|_| id)
+            Repo::parse(&loadable(&id), "").filter(|repo| repo.to_string() == id && entry.path().is_dir()).map(|_| id)
         };
         let mut names: Vec<_> = entries.iter().filter_map(name).collect();
         names.sort_by_key(|name| name.to_lowercase());
@@ -61,21 +61,21 @@ impl CachedModel {
 
     /// Those of one repository.
     pub(super) fn of(repository: &str) -> Vec<Self> {
-        let Some(cache) = Repo::parse(repository, "").as_ref().map(Cache::of) else { return Vec::new() };
+        let name = loadable(repository);
+        let Some(cache) = Repo::parse(&name, "").as_ref().map(Cache::of) else { return Vec::new() };
         let (references, mut models) = (cache.references(), Vec::new());
         for snapshot in cache.commits().iter().map(|commit| cache.snapshot(commit)) {
             let names = || references.iter().filter(|(_, commit)| *commit == snapshot.commit).map(|(name, _)| name);
             let revision = match names().any(|name| name == MAIN) {
-                true => repository.to_owned(),
-                false => format!("{repository}@{}", names().next().unwrap_or(&snapshot.commit)),
+                true => name.clone(),
+                false => format!("{name}@{}", names().next().unwrap_or(&snapshot.commit)),
             };
             models.extend(Self::in_snapshot(repository, &revision, &cache, &snapshot));
         }
         if models.is_empty() {
             let bytes =
                 size(fs::read_dir(cache.folder.join("blobs")).into_iter().flatten().flatten().map(|blob| blob.path()));
-            let (name, problem) = (repository.to_owned(), Some("no file has arrived whole".into()));
-            let repository = name.clone();
+            let (repository, problem) = (repository.to_owned(), Some("no file has arrived whole".into()));
             models.push(Self {
                 name,
                 repository,

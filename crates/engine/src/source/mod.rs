@@ -18,7 +18,7 @@ use std::{fmt, io};
 use cache::{Cache, Scrutiny};
 use corewise_weights::{Checkpoint, ErrorKind};
 pub use inventory::CachedModel;
-use name::{MAIN, Repo};
+use name::{MAIN, Repo, loadable};
 pub use removal::Removal;
 use select::{Selection, select};
 
@@ -40,7 +40,7 @@ pub struct Download<'a> {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Pulled {
-    /// The repository, as `owner/repo`.
+    /// The repository, as `owner/repo`; after a host, if it would otherwise be taken for a file.
     pub repository: String,
     /// The commit that the revision now stands for.
     pub commit: String,
@@ -113,7 +113,7 @@ impl Source {
         let (before, was_whole) = (commit(), offline::locate(&repo, &cache, Scrutiny::Full).is_ok());
         // Sound files need not be hashed twice.
         let scrutiny = if was_whole { Scrutiny::Quick } else { Scrutiny::Full };
-        let path = self.fetch(&repo, &cache, scrutiny, false).map_err(|failure| match failure {
+        let path = self.fetch(&repo, &cache, scrutiny, Purpose::Update).map_err(|failure| match failure {
             Failure::Unlisted(problem) | Failure::Refused(problem) => refusal(&repo, problem),
             Failure::Unsupported(error) => error,
         })?;
@@ -121,7 +121,7 @@ impl Source {
         let commit =
             commit.ok_or_else(|| refusal(&repo, "the cache cannot record its commit; check its permissions".into()))?;
         let superseded = before.filter(|before| *before != commit && cache.commits().contains(before));
-        Ok(Pulled { repository: repo.to_string(), commit, superseded, was_whole, path })
+        Ok(Pulled { repository: loadable(&repo.to_string()), commit, superseded, was_whole, path })
     }
 
     /// Resolves the name, and opens the files. Cached ones that turn out to be damaged are downloaded again.
@@ -181,7 +181,7 @@ impl Source {
             return Ok(selection.path(&snapshot.path));
         }
         let cached = offline::locate(repo, &cache, scrutiny);
-        match self.fetch(repo, &cache, scrutiny, cached.is_ok()) {
+        match self.fetch(repo, &cache, scrutiny, if cached.is_ok() { Purpose::Confirm } else { Purpose::Complete }) {
             Ok(path) => Ok(path),
             Err(Failure::Unlisted(why)) => cached.map_err(|problem| refusal(repo, format!("{problem}, and {why}"))),
             Err(Failure::Refused(problem)) => Err(refusal(repo, problem)),
@@ -190,12 +190,12 @@ impl Source {
     }
 
     #[cfg_attr(not(feature = "download"), expect(unused_variables))]
-    fn fetch(&self, repo: &Repo, cache: &Cache, scrutiny: Scrutiny, is_cached: bool) -> Result<PathBuf, Failure> {
+    fn fetch(&self, repo: &Repo, cache: &Cache, scrutiny: Scrutiny, purpose: Purpose) -> Result<PathBuf, Failure> {
         if let Some(variable) = environment::offline() {
             return Err(Failure::Unlisted(format!("{variable} is set; unset it to download the model")));
         }
         #[cfg(feature = "download")]
-        return download::fetch(self, repo, cache, scrutiny, is_cached);
+        return download::fetch(self, repo, cache, scrutiny, purpose);
         #[cfg(not(feature = "download"))]
         Err(Failure::Unlisted("this build cannot download; enable the `download` feature".into()))
     }
@@ -205,6 +205,17 @@ impl fmt::Debug for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Source").field("name", &self.name).finish_non_exhaustive()
     }
+}
+
+/// Why the Hub is asked.
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    /// The cache could serve by itself, so the Hub is asked only once.
+    Confirm,
+    /// The cache lacks a file, or has it damaged.
+    Complete,
+    /// The revision is to move to its present commit.
+    Update,
 }
 
 /// Why a repository gave no model, with the cause and the remedy in words.

@@ -100,6 +100,11 @@ impl fmt::Display for Repo {
     }
 }
 
+/// A name that [`Repo::parse`] reads as `owner/repo`. One that ends like a file of weights needs a host for that.
+pub(super) fn loadable(repository: &str) -> String {
+    if is_weights(repository) { [HOSTS[0], repository].concat() } else { repository.to_owned() }
+}
+
 fn decoded(text: &str) -> Option<String> {
     Some(percent_decode_str(text).decode_utf8().ok()?.into_owned())
 }

@@ -21,7 +21,10 @@ pub(super) fn locate(repo: &Repo, cache: &Cache, scrutiny: Scrutiny) -> Result<P
     let selection = select(&files, repo.tag.as_deref(), |file| snapshot.has(file));
     let selection = selection.map_err(|problem| if is_listed { problem } else { no_weights() })?;
 
-    let is_needed = |file: &&str| !(is_vocabulary(file) && snapshot.has("tokenizer.json"));
+    // A Normalize module's settings are read only to refuse them, and a version 1 record may list them unfetched.
+    let is_needed = |file: &&str| {
+        !(file.ends_with("_Normalize/config.json") || is_vocabulary(file) && snapshot.has("tokenizer.json"))
+    };
     let missing: Vec<&str> = selection.files().filter(|file| !snapshot.has(file)).filter(is_needed).collect();
     if !missing.is_empty() {
         return Err(format!("the cache's copy is incomplete: it lacks {}", missing.join(", ")));

@@ -43,6 +43,15 @@ fn the_record_of_an_earlier_release_needs_no_network() {
 }
 
 #[test]
+fn a_folder_of_an_earlier_release_needs_no_settings_for_normalizing() {
+    let hub = folder_hub();
+    let expected = embed(&hub).text();
+    let files = Vec::from_iter(hub.state().files.keys().cloned().chain(["2_Normalize/config.json".into()]));
+    put(&hub.cached(&format!("corewise/{COMMIT}.json")), json!({"version": 1, "files": files}).to_string());
+    assert_eq!(offline(embed(&hub)).text(), expected);
+}
+
+#[test]
 fn a_damaged_small_file_is_found_at_every_start_and_kept_aside() {
     for has_no_links in ["0", "1"] {
         let hub = folder_hub();

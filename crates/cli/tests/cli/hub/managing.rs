@@ -78,6 +78,26 @@ fn pull_fetches_mends_and_updates() {
 }
 
 #[test]
+fn a_second_type_comes_from_the_commit_of_the_first() {
+    let hub = Hub::start([(FILE, model()), (LARGER, [model(), vec![0]].concat())]);
+    answers(hub.run("test/tiny:Q4_K_M"));
+    hub.state().has_moved = true;
+    answers(hub.run("test/tiny:Q8_0"));
+    assert_eq!(names(&hub), ["test/tiny:Q4_K_M", "test/tiny:Q8_0"]);
+    names(&hub).iter().for_each(|name| _ = answers(hub.run(name).env("HF_HUB_OFFLINE", "1")));
+}
+
+#[test]
+fn a_repository_that_is_named_like_a_file_is_listed() {
+    let (hub, name) = (gguf_hub(), "hf.co/test/tiny.gguf:Q4_K_M");
+    hub.call("pull test/tiny").exits(0);
+    fs::rename(hub.cached(""), hub.home.path().join("models--test--tiny.gguf")).unwrap();
+    assert_eq!(names(&hub), [name]);
+    answers(hub.run(name).env("HF_HUB_OFFLINE", "1"));
+    assert!(hub.call("rm --yes hf.co/test/tiny.gguf").exits(0).1.contains(name));
+}
+
+#[test]
 fn list_gives_names_that_load() {
     let (hub, folder) = (filled(), folder_hub());
     assert_eq!(names(&hub), ["test/tiny:Q4_K_M", "test/tiny:Q8_0", "test/tiny@refs/pr/1:Q4_K_M"]);

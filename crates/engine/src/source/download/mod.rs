@@ -20,19 +20,45 @@ use transfer::{Transfer, unwritable};
 use super::cache::{Cache, Scrutiny};
 use super::name::Repo;
 use super::select::select;
-use super::{Failure, Source};
+use super::{Failure, Purpose, Source};
 
-/// With `is_cached`, the cache could serve by itself, so the Hub is asked only once.
 pub(super) fn fetch(
     source: &Source,
     repo: &Repo,
     cache: &Cache,
     scrutiny: Scrutiny,
-    is_cached: bool,
+    purpose: Purpose,
 ) -> Result<PathBuf, Failure> {
     let hub = Hub { client: Client::new().map_err(Failure::Unlisted)?, repo };
-    let Listing { commit, files } =
-        list(source, &hub, is_cached).map_err(|fault| Failure::Unlisted(fault.explain()))?;
+    let present =
+        list(source, &hub, purpose == Purpose::Confirm).map_err(|fault| Failure::Unlisted(fault.explain()))?;
+    match cached_gguf_listing(repo, cache).filter(|kept| purpose != Purpose::Update && kept.commit != present.commit) {
+        Some(kept) => fetch_commit(source, &hub, cache, scrutiny, kept).map_err(|failure| match failure {
+            Failure::Refused(problem) => Failure::Refused(problem + "; `corewise pull` takes the newer commit instead"),
+            failure => failure,
+        }),
+        None => fetch_commit(source, &hub, cache, scrutiny, present),
+    }
+}
+
+/// The commit at which the cache holds some of the revision's GGUF files, if the wanted one is there too. Moving the
+/// revision to another would leave those files without their names.
+fn cached_gguf_listing(repo: &Repo, cache: &Cache) -> Option<Listing> {
+    let snapshot = cache.snapshot_of(&repo.revision)?;
+    let files = snapshot.listing.clone()?;
+    let has_gguf = files.iter().any(|file| file.ends_with(".gguf") && snapshot.has(file));
+    (has_gguf && select(&files, repo.tag.as_deref(), |_| false).is_ok())
+        .then_some(Listing { commit: snapshot.commit, files })
+}
+
+fn fetch_commit(
+    source: &Source,
+    hub: &Hub<'_>,
+    cache: &Cache,
+    scrutiny: Scrutiny,
+    Listing { commit, files }: Listing,
+) -> Result<PathBuf, Failure> {
+    let repo = hub.repo;
     let mut snapshot = cache.snapshot(&commit);
     let selection = select(&files, repo.tag.as_deref(), |file| snapshot.has(file)).map_err(Failure::Refused)?;
 
@@ -60,7 +86,7 @@ pub(super) fn fetch(
             source.notify(format_args!("{file}: the cache's copy is damaged; downloading it again"));
         }
         if is_damaged || !snapshot.has(file) {
-            Transfer { source, hub: &hub, cache, file }.run(&mut snapshot)?;
+            Transfer { source, hub, cache, file }.run(&mut snapshot)?;
         }
         if file == support::CONFIG && lacks_weights {
             support::check_config(source, repo, &snapshot)?;
