@@ -2,7 +2,7 @@
 //!
 //!     cargo run -p corewise-exec --example custom_policy
 
-use corewise_exec::policy::{Locality, Place, Policy, TaskGroup, Thief, Victims};
+use corewise_exec::policy::{Batch, Locality, Place, Policy, Thief, Victims};
 use corewise_exec::simulate::Simulator;
 use corewise_exec::{Cpu, Executor, NodeId, TaskGraph, Topology, Trace};
 use std::{error::Error, hint::black_box, sync::Arc};
@@ -15,7 +15,7 @@ impl Policy for StayOnNode {
         "stay-on-node"
     }
 
-    fn place(&self, _group: &TaskGroup<'_>) -> Place {
+    fn place(&self, _group: &Batch<'_>) -> Place {
         Place::Home
     }
 

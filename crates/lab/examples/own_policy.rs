@@ -5,7 +5,7 @@
 use std::{env, error::Error, path::Path, sync::Arc};
 
 use corewise_engine::Model;
-use corewise_exec::policy::{Locality, Place, Policy, TaskGroup, Thief, Victims};
+use corewise_exec::policy::{Batch, Locality, Place, Policy, Thief, Victims};
 use corewise_lab::{FileType, Machine, Shape, Simulation, Sweep, Workload};
 
 /// Places tasks as the default does, but nobody steals from another NUMA node.
@@ -16,7 +16,7 @@ impl Policy for StayOnNode {
         "stay-on-node"
     }
 
-    fn place(&self, group: &TaskGroup<'_>) -> Place {
+    fn place(&self, group: &Batch<'_>) -> Place {
         Locality.place(group)
     }
 

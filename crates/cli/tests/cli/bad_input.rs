@@ -77,7 +77,7 @@ mod changing {
     use std::time::SystemTime;
 
     use corewise_engine::{FileType, Model};
-    use corewise_exec::policy::{Policy, TaskGroup};
+    use corewise_exec::policy::{Batch, Policy};
 
     use crate::tiny::{SMALL, Tiny};
 
@@ -89,7 +89,7 @@ mod changing {
             "meddler"
         }
 
-        fn priority(&self, _: &TaskGroup<'_>) -> u64 {
+        fn priority(&self, _: &Batch<'_>) -> u64 {
             self.1(&self.0);
             0
         }

@@ -4,7 +4,7 @@
 //! or a group of slots with the same predecessors, so that one counter and one store release a whole phase.
 
 use super::{grain, homes::CostProfile, prefetch::Hints};
-use crate::policy::{Place, Policy, TaskGroup, Thief, Victims};
+use crate::policy::{Batch, Place, Policy, Thief, Victims};
 use crate::sync::MODELLED;
 use crate::{NodeId, TaskGraph, TaskId, cpu_map::CpuMap};
 use std::{collections::HashMap, ops::Range};
@@ -200,7 +200,7 @@ impl Schedule {
             let groups: Vec<_> = alike.flat_map(|tasks| tasks.chunks(MAX_GROUP)).map(cut).collect();
             let phase_len = groups.iter().map(|(_, slots)| slots.len()).sum();
             for (tasks, slots) in groups {
-                let group = TaskGroup {
+                let group = Batch {
                     tasks,
                     phase: graph.phase(tasks[0]).unwrap_or(0),
                     phase_len,
@@ -253,13 +253,7 @@ impl Schedule {
         follows
     }
 
-    fn add_group(
-        &mut self,
-        graph: &TaskGraph,
-        group: &TaskGroup<'_>,
-        slots: &[&[TaskId]],
-        policy: &dyn Policy,
-    ) -> Place {
+    fn add_group(&mut self, graph: &TaskGraph, group: &Batch<'_>, slots: &[&[TaskId]], policy: &dyn Policy) -> Place {
         let (start, comparable) = (self.slots.len() as u32, group.phase_len > 1);
         for &tasks in slots {
             let (first, cost) = (self.order.len() as u32, grain::cost(graph, tasks));

@@ -1,6 +1,6 @@
 //! The policies that come with the crate.
 
-use super::{Place, Policy, TaskGroup, Thief, Victims};
+use super::{Batch, Place, Policy, Thief, Victims};
 use crate::Error;
 use std::sync::Arc;
 
@@ -29,7 +29,7 @@ impl Policy for Locality {
         "locality"
     }
 
-    fn place(&self, group: &TaskGroup<'_>) -> Place {
+    fn place(&self, group: &Batch<'_>) -> Place {
         // A phase of one task is a link in a chain: handing it over would cost more than its home could save.
         if group.phase_len == 1 { Place::Here } else { Place::Home }
     }
@@ -58,7 +58,7 @@ impl Policy for Static {
         "static"
     }
 
-    fn place(&self, _group: &TaskGroup<'_>) -> Place {
+    fn place(&self, _group: &Batch<'_>) -> Place {
         Place::Home
     }
 
@@ -80,7 +80,7 @@ impl Policy for Dynamic {
         "dynamic"
     }
 
-    fn place(&self, _group: &TaskGroup<'_>) -> Place {
+    fn place(&self, _group: &Batch<'_>) -> Place {
         Place::Shared
     }
 
@@ -98,7 +98,7 @@ impl Policy for Steal {
         "steal"
     }
 
-    fn place(&self, _group: &TaskGroup<'_>) -> Place {
+    fn place(&self, _group: &Batch<'_>) -> Place {
         Place::Here
     }
 
@@ -116,11 +116,11 @@ impl Policy for CriticalPath {
         "critical-path"
     }
 
-    fn place(&self, _group: &TaskGroup<'_>) -> Place {
+    fn place(&self, _group: &Batch<'_>) -> Place {
         Place::Shared
     }
 
-    fn priority(&self, group: &TaskGroup<'_>) -> u64 {
+    fn priority(&self, group: &Batch<'_>) -> u64 {
         group.critical_path
     }
 }

@@ -18,14 +18,14 @@ pub trait Policy: Send + Sync {
     fn name(&self) -> &str;
 
     /// Where these tasks go when they become ready. By default, where [`Locality`] puts them.
-    fn place(&self, group: &TaskGroup<'_>) -> Place {
+    fn place(&self, group: &Batch<'_>) -> Place {
         Locality.place(group)
     }
 
     /// Among the groups open to it, a worker takes from that of highest priority, and among equals from the oldest.
     /// It chooses among the oldest 4,096 of which it has a share. Single tasks that it made ready itself come before all of them, newest first, if they are placed
     /// [`Here`](Place::Here), or in its home with priority 0.
-    fn priority(&self, _group: &TaskGroup<'_>) -> u64 {
+    fn priority(&self, _group: &Batch<'_>) -> u64 {
         0
     }
 
@@ -55,10 +55,10 @@ pub trait Policy: Send + Sync {
     }
 }
 
-/// Consecutive tasks of one phase that have the same predecessors, and so become ready together.
+/// A task group: consecutive tasks of one phase that have the same predecessors, and so become ready together.
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
-pub struct TaskGroup<'a> {
+pub struct Batch<'a> {
     /// The tasks, in order of creation.
     pub tasks: &'a [TaskId],
     /// Their phase.
@@ -72,9 +72,6 @@ pub struct TaskGroup<'a> {
     /// How many workers there are.
     pub workers: usize,
 }
-
-/// The name that [`TaskGroup`] has in release 0.1.
-pub type Batch<'a> = TaskGroup<'a>;
 
 /// Where a ready group goes. Owners take from the front of their share, and thieves from the back, or from the front
 /// of a home whose owner has not begun.

@@ -86,6 +86,7 @@ impl Executor {
     /// The same under a policy for this job alone. Whether workers yield their CPUs, and whether their speeds are
     /// learned, still depends on the executor's policy not being a [lock-step](Policy::lock_step) one.
     pub fn prepare_with(&self, graph: TaskGraph, policy: &dyn Policy) -> Job {
+        prepare_to_steal();
         let partition = self.balancer.lock().partition().clone();
         Job::new(graph, policy, self.pool.cpu_map.clone(), &partition)
     }

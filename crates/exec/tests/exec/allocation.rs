@@ -82,6 +82,12 @@ fn warm_runs_allocate_nothing() {
             }
         });
         assert_eq!(count, 0, "{executor:?}");
+        let first_run = || {
+            WATCHED.set(true);
+            let mut parallel = executor.prepare_loop();
+            allocations_in(|| executor.for_each_mut(&mut parallel, &mut items, &|_, item, _| *item += 1).unwrap())
+        };
+        assert_eq!(thread::scope(|scope| scope.spawn(first_run).join().unwrap()), 0, "{executor:?}");
     }
 }
 

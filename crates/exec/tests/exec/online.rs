@@ -1,7 +1,7 @@
 //! Policies that decide during the run, policies for one job, and policies that go wrong.
 
 use crate::support::{executor, flat_machine, phases};
-use corewise_exec::policy::{Assignment, OnlineScheduler, Place, Policy, RunView, Static, TaskGroup, Theft};
+use corewise_exec::policy::{Assignment, Batch, OnlineScheduler, Place, Policy, RunView, Static, Theft};
 use corewise_exec::simulate::Simulator;
 use corewise_exec::{Cpu, Error, TaskGraph, TaskId};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -109,7 +109,7 @@ fn a_policy_that_panics_while_a_job_is_prepared_fails_that_job_alone() {
             "broken"
         }
 
-        fn place(&self, _group: &TaskGroup<'_>) -> Place {
+        fn place(&self, _group: &Batch<'_>) -> Place {
             panic!("nowhere")
         }
     }

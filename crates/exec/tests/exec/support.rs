@@ -1,8 +1,6 @@
 //! Graphs, machines and policies that several tests use.
 
-use corewise_exec::policy::{
-    self, Assignment, OnlineScheduler, Place, Policy, RunView, TaskGroup, Theft, Thief, Victims,
-};
+use corewise_exec::policy::{self, Assignment, Batch, OnlineScheduler, Place, Policy, RunView, Theft, Thief, Victims};
 use corewise_exec::{Cpu, Executor, NodeId, TaskGraph, TaskId, Topology};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -83,12 +81,12 @@ impl Policy for Erratic {
         "erratic"
     }
 
-    fn place(&self, group: &TaskGroup<'_>) -> Place {
+    fn place(&self, group: &Batch<'_>) -> Place {
         let id = group.tasks[0].index();
         [Place::Home, Place::Here, Place::Shared, Place::Worker(id)][Random(id as u64).below(4)]
     }
 
-    fn priority(&self, group: &TaskGroup<'_>) -> u64 {
+    fn priority(&self, group: &Batch<'_>) -> u64 {
         Random(group.cost).below(3) as u64
     }
 
