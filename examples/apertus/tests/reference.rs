@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use corewise_engine::{Bytes, Error, FileType, KvType, Model, ModelBuilder};
+use corewise_engine::{Approximations, Bytes, Error, FileType, KvType, Model, ModelBuilder};
 use serde_json::{Value, from_value};
 
 /// Runs a command of the reference script, and says whether it succeeded.
@@ -54,6 +54,8 @@ fn it_matches_transformers_and_answers_the_openai_client() {
     assert!(mean > 0.0 && mean < 0.1);
     let plan = quantized.runtime().unwrap().plan(1, 1).unwrap().to_text();
     assert!(plan.contains("matmul+xielu+quantize"), "{plan}");
+    let pruned = builder().approximations(Approximations::new().sparsity(0.4)).load().unwrap();
+    assert_ne!(scores(&pruned, &tokens), exact);
 
     let mut command = Command::new(env!("CARGO_BIN_EXE_apertus"));
     let mut server = command.arg(folder).arg("127.0.0.1:0").stdout(Stdio::piped()).spawn().unwrap();

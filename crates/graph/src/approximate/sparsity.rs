@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::Approximations;
 use crate::compile::Rebuilder;
-use crate::{Error, Graph, Layout, Node, Op, SparseMatmul, Value, WeightInfo};
+use crate::{Error, Graph, Layout, Node, Op, Reads, SparseMatmul, Value, WeightInfo};
 
 pub(super) fn rewrite(mut graph: Graph, approximations: &Approximations) -> Result<Graph, Error> {
     let Some(sparsity) = approximations.sparsity.filter(|&sparsity| sparsity != 0.0) else { return Ok(graph) };
@@ -86,6 +86,10 @@ fn feed_forward(graph: &Graph, last: Value) -> Option<Vec<Value>> {
             Op::Matmul(_) => firsts.push(value),
             Op::Activate(_) | Op::Mul | Op::AddBias(_) | Op::MulVector(_) | Op::Scale(_) | Op::Columns(_) => {
                 is_linear &= !matches!(node.op, Op::Activate(_));
+                waiting.extend(&node.inputs);
+            }
+            Op::Custom(ref op) if !node.inputs.is_empty() && op.footprint.reads.iter().all(|&it| it == Reads::Tile) => {
+                is_linear = false;
                 waiting.extend(&node.inputs);
             }
             _ => return None,

@@ -124,7 +124,7 @@ pub struct Stage {
     pub phase: usize,
     /// The rows of its results.
     pub rows: RowSet,
-    /// The instructions that each tile runs, in order. They are no steps of the model.
+    /// The instructions that each tile runs, in order.
     pub steps: Vec<Instruction>,
     /// The bytes from one row of a scratch slot to the next.
     pub scratch_stride: usize,

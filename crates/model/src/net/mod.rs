@@ -245,7 +245,7 @@ impl<'a> Net<'a> {
         may_tie: bool,
     ) -> Vocabulary {
         let is_stored = |module| self.is_stored(&format!("{module}.weight"));
-        let input = inputs.iter().copied().find(|&module| is_stored(module)).unwrap_or(inputs[0]);
+        let input = inputs.iter().find(|&&module| is_stored(module)).or(inputs.first()).copied().unwrap_or(output);
         let address = |module| self.tensors.get(&format!("{module}.weight"), &shape).ok().map(|it| it.bytes().as_ptr());
         let [input, output] = match [input, output].map(is_stored) {
             [_, false] if may_tie => [input; 2],
