@@ -68,6 +68,9 @@ pub enum Error {
     /// The input of this name is not finite, in a step that was [checked](crate::Runtime::set_checking).
     #[error("input `{0}` holds a NaN or an infinity")]
     NonFiniteInput(String),
+    /// The [flag](crate::Runtime::cancel_on) was set.
+    #[error("the step was cancelled")]
+    Cancelled,
     /// An output cannot be read.
     #[error("output `{name}`: {problem}")]
     #[non_exhaustive]

@@ -1,6 +1,7 @@
 //! Steps: picks or compiles the plan for a step's size, and runs its tasks on the executor.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use corewise_exec::{Executor, Job, Trace};
 use corewise_graph::{Buffer, Graph, Layout, Location, Options, Plan, RowSet, Target, Value, Weight};
@@ -90,6 +91,7 @@ impl RuntimeBuilder {
             scratch: Vec::new(),
             tracing: false,
             checking: false,
+            cancel: None,
             last_plan: None,
             has_outputs: false,
             expert_loads: Vec::new(),
@@ -115,6 +117,7 @@ pub struct Runtime {
     scratch: Vec<Mapping>,
     tracing: bool,
     checking: bool,
+    cancel: Option<Arc<AtomicBool>>,
     last_plan: Option<usize>,
     /// Whether the arena holds the outputs of a step of `last_plan`, whose rows are `rows`.
     has_outputs: bool,
@@ -141,15 +144,35 @@ impl Runtime {
     /// Runs the tokens of all `sequences` together, adds them to their caches, and returns the outputs that were asked
     /// for, in order. A token's output has the same bits whatever else is in the step.
     pub fn step(&mut self, sequences: &mut [Sequence<'_>]) -> Result<Rows<'_, f32>, Error> {
-        self.step_with(sequences, |executor, job, data| match data.stream {
+        let cancel = self.cancel.clone();
+        self.step_with(sequences, |executor, job, data| match (data.stream, cancel) {
             // SAFETY: the executor runs each task of the plan's graph once, after its predecessors, and no two at once
             // under one worker index.
-            None => Ok(executor.run(job, &|task, worker| unsafe { data.run(task.index(), worker) })?),
-            Some(step) => Ok(executor.run_suspendable(job, &|task, worker, suspender| {
-                // SAFETY: likewise, and it calls a task again only after a call that suspended it has returned.
+            (None, None) => Ok(executor.run(job, &|task, worker| unsafe { data.run(task.index(), worker) })?),
+            (None, Some(flag)) => {
+                let has_skipped = AtomicBool::new(false);
+                executor.run(job, &|task, worker| {
+                    if flag.load(Relaxed) || has_skipped.load(Relaxed) {
+                        return has_skipped.store(true, Relaxed);
+                    }
+                    // SAFETY: likewise. A predecessor that was skipped would have set `has_skipped`, which stays set.
+                    unsafe { data.run(task.index(), worker) }
+                })?;
+                if has_skipped.into_inner() { Err(Error::Cancelled) } else { Ok(()) }
+            }
+            // A tile that was skipped would never release its streamed weights.
+            (Some(_), Some(flag)) if flag.load(Relaxed) => Err(Error::Cancelled),
+            (Some(step), _) => Ok(executor.run_suspendable(job, &|task, worker, suspender| {
+                // SAFETY: as in the first case, and it calls a task again only after a call that suspended it has returned.
                 unsafe { data.run_streamed(step, task.index(), worker, suspender) }
             })?),
         })
+    }
+
+    /// While `flag` is set, steps fail with [`Error::Cancelled`]. One that is under way skips its remaining tasks, unless
+    /// its weights are streamed.
+    pub fn cancel_on(&mut self, flag: Option<Arc<AtomicBool>>) {
+        self.cancel = flag;
     }
 
     /// One of the graph's [named outputs](corewise_graph::GraphBuilder::output), as the last step left it. It has a row

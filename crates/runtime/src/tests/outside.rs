@@ -1,5 +1,8 @@
 //! What an author outside can get wrong: inputs, outputs and footprints. And sequences that have no cache.
 
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
+
 use corewise_graph::{Attention, Footprint, GraphBuilder, Mask, Operands, Reads, RowsMut, Target, TileOp, Value};
 use corewise_kernels::KvType;
 
@@ -119,6 +122,20 @@ fn lying(body: Body) -> Runtime {
         maker.g.tile_op(Liar(body), &[x], &[matrix], WIDTH)
     });
     model.runtime(1).target(Target::new(6, 1 << 20)).build().unwrap()
+}
+
+#[test]
+fn a_step_that_is_cancelled_skips_its_other_tiles() {
+    static FLAG: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+    static TILES: AtomicUsize = AtomicUsize::new(0);
+    let mut runtime = lying(|_, _, _| _ = FLAG.fetch_or(TILES.fetch_add(1, Relaxed) == 0, Relaxed));
+    let x = ramp(64);
+    runtime.cancel_on(Some(FLAG.clone()));
+    assert!(matches!(runtime.step(&mut [Sequence::of_rows(64).input("x", &x)]), Err(Error::Cancelled)));
+    let before = TILES.load(Relaxed);
+    FLAG.store(false, Relaxed);
+    runtime.step(&mut [Sequence::of_rows(64).input("x", &x)]).unwrap();
+    assert!(TILES.load(Relaxed) > 2 * before);
 }
 
 #[test]
