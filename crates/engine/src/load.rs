@@ -35,8 +35,6 @@ pub struct ModelBuilder {
     kv_type: Option<KvType>,
     task: Option<Task>,
     draft: Option<Source>,
-    /// Whether the model is itself a draft.
-    is_draft: bool,
     settings: StepSettings,
 }
 
@@ -66,7 +64,6 @@ impl ModelBuilder {
             kv_type: None,
             task: None,
             draft: None,
-            is_draft: false,
             settings,
         }
     }
@@ -201,18 +198,23 @@ impl ModelBuilder {
         require(self.context != Some(0), "context_length", 0, "at least 1")?;
         let is_blank = self.chat_template.as_ref().is_some_and(|template| template.trim().is_empty());
         require(!is_blank, "chat_template", "empty", "a Jinja template")?;
+        self.load_for(None)
+    }
+
+    /// A draft is given the tokenizer of its `target`.
+    fn load_for(&self, target: Option<&Tokenizer>) -> Result<Model> {
         self.source.read(|path| {
             let checkpoint = Checkpoint::open(path)?;
-            let model = self.load_from(&checkpoint);
+            let model = self.load_from(&checkpoint, target);
             // A file that has changed meanwhile explains any other error too.
             checkpoint.check_unchanged()?;
             model
         })
     }
 
-    fn load_from(&self, checkpoint: &Checkpoint) -> Result<Model> {
+    fn load_from(&self, checkpoint: &Checkpoint, target: Option<&Tokenizer>) -> Result<Model> {
         let mut settings = self.settings;
-        let description = Arc::new(self.describe(checkpoint)?);
+        let description = Arc::new(self.describe(checkpoint, target.is_some())?);
         self.task.map(|task| task.check(description.kind())).transpose()?;
         settings.kv_type = self.kv_type.unwrap_or_else(|| Self::default_kv_type(&description));
         let context = self.context.unwrap_or(description.context_length());
@@ -228,7 +230,12 @@ impl ModelBuilder {
             require(decodes, name, positions, "unset for a model that does not decode")?;
         }
         let source_graph = description.encoder_graph().cloned().map(Arc::new);
-        let draft = self.draft.as_ref().map(|source| self.load_draft(source, checkpoint, description.kind()));
+        // A pair's vocabularies are compared before a weight is read. Any other is parsed while the weights load.
+        let parse = || Tokenizer::from_checkpoint(checkpoint);
+        let early = (target.is_some() || self.draft.is_some()).then(parse).transpose()?;
+        target.zip(early.as_ref()).map(|(target, own)| check_vocabulary(target, own)).transpose()?;
+        let draft = self.draft.as_ref().zip(early.as_ref());
+        let draft = draft.map(|(source, own)| self.load_draft(source, own, description.kind()));
         let draft = draft.transpose()?.map(Arc::new);
         let beside_draft = draft.as_ref().map(|draft| (draft.executor.clone(), draft.neighbours.0.clone()));
         let (executor, neighbours) = beside_draft.or_else(|| self.beside.clone()).unzip();
@@ -244,8 +251,8 @@ impl ModelBuilder {
         let bytes = streaming.as_ref().map_or_else(|| Weights::size(&held), |&(_, bytes)| bytes);
 
         let executor = executor.map_or_else(|| self.executor.clone().build().map(Arc::new), Ok)?;
-        let (tokenizer, weights) = side_by_side(
-            || Tokenizer::from_checkpoint(checkpoint),
+        let (late, weights) = side_by_side(
+            || early.is_none().then(parse),
             || match streaming {
                 None => Weights::load(&held, &source, &executor),
                 Some((residency, bytes)) => {
@@ -255,7 +262,8 @@ impl ModelBuilder {
                 }
             },
         );
-        let (mut tokenizer, weights) = (tokenizer?, Arc::new(weights?));
+        let mut tokenizer = early.or(late.transpose()?).expect("it is parsed early or late");
+        let weights = Arc::new(weights?);
         if let Some(template) = self.chat_template.clone() {
             tokenizer.set_chat_template(template);
             tokenizer.check_chat_template()?;
@@ -278,31 +286,31 @@ impl ModelBuilder {
         })
     }
 
-    fn describe(&self, checkpoint: &Checkpoint) -> Result<Description> {
+    fn describe(&self, checkpoint: &Checkpoint, is_draft: bool) -> Result<Description> {
         let load = |mix| Description::load(checkpoint, LoadOptions::new().file_type(mix).context_length(self.context));
         let description = load(self.file_type)?;
         let is_float = description.weights().iter().all(|weight| weight.dtype.block_len() == 1);
-        Ok(if self.is_draft && is_float { load(Some(FileType::Q8_0))? } else { description })
+        Ok(if is_draft && is_float { load(Some(FileType::Q8_0))? } else { description })
     }
 
     /// It loads first, so that if either model has to stream, it is the target.
-    fn load_draft(&self, source: &Source, target: &Checkpoint, kind: Kind) -> Result<Model> {
+    fn load_draft(&self, source: &Source, target: &Tokenizer, kind: Kind) -> Result<Model> {
         require(kind == Kind::Decoder, "draft", "set", "left out unless the model is a decoder")?;
+        let is_limited = self.settings.approximations.kv_limit.is_some();
+        require(!is_limited, "draft", "set", "left out under a KV limit, which takes no guesses")?;
         let builder = Self {
             executor: self.executor.clone(),
             beside: self.beside.clone(),
             memory: self.memory,
             memory_check: self.memory_check,
             task: Some(Task::Score),
-            is_draft: true,
             settings: StepSettings { approximations: Approximations::new(), ..self.settings },
             ..Self::new(source.clone())
         };
-        let blame = |error| Error::Draft(Box::new(error));
-        let vocabulary =
-            source.read(|path| Ok(Tokenizer::from_checkpoint(&Checkpoint::open(path)?)?)).map_err(blame)?;
-        check_vocabulary(&Tokenizer::from_checkpoint(target)?, &vocabulary)?;
-        builder.load().map_err(blame)
+        builder.load_for(Some(target)).map_err(|error| match error {
+            Error::DraftVocabulary { .. } => error,
+            _ => Error::Draft(Box::new(error)),
+        })
     }
 }
 

@@ -266,11 +266,12 @@ impl Completion {
         let Goal::Sample(generation) = &mut self.goal else { return Ok(()) };
         let (draft, choice) = (&self.feed[self.feed.len() - self.drafted..], self.choice);
         let emit = |token| events.push((self.request, Event::Token { choice, token }));
+        let (drafted, accepted) = (generation.drafted_tokens(), generation.accepted_tokens());
         let outcome = generation.advance_along(draft, rows, emit);
         let gained = &generation.tokens()[self.history.tokens.len()..];
         stats.answer_tokens += gained.len() as u64;
-        stats.drafted_tokens += self.drafted as u64;
-        stats.accepted_tokens += gained.len().saturating_sub(1) as u64;
+        stats.drafted_tokens += (generation.drafted_tokens() - drafted) as u64;
+        stats.accepted_tokens += (generation.accepted_tokens() - accepted) as u64;
         self.history.tokens.extend_from_slice(gained);
         if self.drafted > 0 {
             self.history.roll_back(self.history.tokens.len() - 1);

@@ -3,7 +3,7 @@
 use std::fs;
 use std::sync::LazyLock;
 
-use corewise_engine::{Bytes, Constraint, Error, Model, ModelBuilder, Options, Prompt, Token};
+use corewise_engine::{Approximations, Bytes, Constraint, Error, Model, ModelBuilder, Options, Prompt, Token};
 use corewise_weights::DType;
 use proptest::prelude::*;
 
@@ -174,6 +174,12 @@ fn another_vocabulary_is_refused_by_its_first_token() {
     fs::write(&draft.path, "GGUF").unwrap();
     let message = target(&draft).load().unwrap_err().to_string();
     assert!(message.starts_with("the draft model: ") && message.contains("tiny modèle.gguf"), "{message}");
+}
+
+#[test]
+fn a_draft_that_could_never_guess_is_refused() {
+    let limited = target(&Tiny::scripted(&SMALL)).approximations(Approximations::new().kv_limit(256));
+    assert!(limited.load().unwrap_err().to_string().contains("under a KV limit"));
 }
 
 proptest! {
