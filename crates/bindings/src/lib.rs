@@ -11,6 +11,7 @@ mod options;
 mod process;
 mod request;
 mod session;
+mod stop;
 mod text;
 
 pub use error::{Cause, Error, Result};
@@ -18,5 +19,6 @@ pub use load::builder;
 pub use named::{FromJson, Named, Parsed};
 pub use process::{Local, call};
 pub use request::Request;
-pub use session::{Piece, Session, Stop, Summary};
+pub use session::{Piece, Session, Summary};
+pub use stop::Stop;
 pub use text::{Text, detokenize, tokenize};

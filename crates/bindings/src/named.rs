@@ -41,9 +41,9 @@ impl Named {
         Ok(self.take(name)?.into_iter().fold(builder, set))
     }
 
-    /// Refuses any option that has not been taken.
+    /// Refuses any option that has a value, and has not been taken.
     pub fn finish(&mut self) -> Result<()> {
-        let Some(name) = self.values.keys().next() else { return Ok(()) };
+        let Some((name, _)) = self.values.iter().find(|(_, value)| !value.is_null()) else { return Ok(()) };
         let mut known = mem::take(&mut self.known);
         known.sort_unstable();
         Err(Error::new(Cause::Type, format_args!("{name:?} is no option here; those are {}", known.join(", "))))

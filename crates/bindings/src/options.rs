@@ -1,6 +1,6 @@
 //! The options of an answer. Each has the name of its method on `Options`.
 
-use corewise_engine::{Constraint, Kind, Model, Options};
+use corewise_engine::{Constraint, Model, Options};
 use serde_json::{Map, Value};
 
 use crate::text::check_tokens;
@@ -22,18 +22,13 @@ impl Constrained {
     }
 }
 
-/// Sampling starts from the publisher's values, and failing those from the command's.
 pub(crate) fn read_options(model: &Model, mut named: Named) -> Result<(Options, Option<Constrained>)> {
-    let (stated, beams) = (model.sampling_defaults(), named.take::<usize>("beams")?);
-    let samples = model.kind() == Kind::Decoder && beams.is_none_or(|beams| beams == 1);
-    let temperature = if samples { stated.temperature.unwrap_or(0.7) } else { 0.0 };
-    let mut options = Options::new()
-        .temperature(named.take("temperature")?.unwrap_or(temperature))
-        .top_k(named.take("top_k")?.or(stated.top_k).unwrap_or(40))
-        .top_p(named.take("top_p")?.or(stated.top_p).unwrap_or(0.95))
-        .min_p(named.take("min_p")?.or(stated.min_p).unwrap_or(0.05))
-        .repetition_penalty(named.take("repetition_penalty")?.or(stated.repetition_penalty).unwrap_or(1.0));
-    options = beams.into_iter().fold(options, Options::beams);
+    let mut options = Options::recommended(model.kind(), model.sampling_defaults(), named.take("beams")?);
+    options = named.apply("temperature", options, Options::temperature)?;
+    options = named.apply("top_k", options, Options::top_k)?;
+    options = named.apply("top_p", options, Options::top_p)?;
+    options = named.apply("min_p", options, Options::min_p)?;
+    options = named.apply("repetition_penalty", options, Options::repetition_penalty)?;
     options = named.apply("length_penalty", options, Options::length_penalty)?;
     options = named.apply("max_tokens", options, Options::max_tokens)?;
     options = named.apply("frequency_penalty", options, Options::frequency_penalty)?;

@@ -31,6 +31,11 @@ pub fn call<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     })
 }
 
+/// Refuses a child that was forked during the present call, as by a callback or a signal handler.
+pub(crate) fn check_not_forked() -> Result<()> {
+    if CALLS.load(SeqCst) >> 32 == u64::from(process::id()) { Ok(()) } else { Err(forked()) }
+}
+
 /// A value that relies on threads, and so serves only in the process that made it. In any other it is never dropped.
 #[derive(Debug)]
 pub struct Local<T> {

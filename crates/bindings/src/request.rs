@@ -70,6 +70,8 @@ fn read_source(model: &Model, text: Text, named: &mut Named) -> Result<Prompt> {
     let prompt = match &text {
         Text::Plain(text) => {
             let language: Option<String> = named.take("source_language")?;
+            let known = language.as_deref().map(|code| model.tokenizer().language(code));
+            known.transpose().map_err(Error::about("source_language"))?;
             let input = language.as_deref().into_iter().fold(Input::new(text), Input::language);
             let limit = if named.take("truncate")? == Some(true) { Input::truncate } else { Input::within };
             Prompt::source(model.tokenizer(), limit(input, model.context_length()), None)

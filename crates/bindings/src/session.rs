@@ -1,20 +1,12 @@
 //! One caller's work on a model. Unlike the engine's `Stream`, an answer in progress borrows nothing.
 
-use std::collections::VecDeque;
-
 use corewise_engine::{
     Answer, AnswerParser, Batch, Encoder, Finish, Input, Kind, Length, Model, ModelBuilder, Output, Passage, Task,
     Token,
 };
 
-use crate::{Cause, Error, Named, Request, Result, Text};
-
-/// Is asked before each step whether to give up. The work then fails with [`Cause::Cancelled`].
-pub type Stop<'a> = &'a mut dyn FnMut() -> bool;
-
-fn go_on(stop: Stop<'_>) -> Result<()> {
-    if stop() { Err(Error::new(Cause::Cancelled, "the call was cancelled")) } else { Ok(()) }
-}
+use crate::stop::{encode, go_on};
+use crate::{Cause, Error, Named, Request, Result, Stop, Text};
 
 /// One token of an answer.
 #[derive(Clone, Debug)]
@@ -55,8 +47,6 @@ pub struct Session {
     encoder: Option<Encoder>,
     /// The caller's view. The batch may be behind it, as by an answer's last token, or ahead.
     tokens: Vec<u32>,
-    /// Speculation and beam search give several tokens in a step. Its error, if any, comes after them.
-    ready: VecDeque<Result<Token>>,
     parser: Option<AnswerParser>,
     summary: Summary,
     has_logits: bool,
@@ -65,8 +55,8 @@ pub struct Session {
 impl Session {
     /// An empty session.
     pub fn new(model: Model) -> Self {
-        let (tokens, ready, summary) = Default::default();
-        Self { model, batch: None, encoder: None, tokens, ready, parser: None, summary, has_logits: false }
+        let (tokens, summary) = Default::default();
+        Self { model, batch: None, encoder: None, tokens, parser: None, summary, has_logits: false }
     }
 
     /// The model that it runs.
@@ -88,21 +78,20 @@ impl Session {
         self.tokens = generation.tokens().to_vec();
         self.summary = Summary { prompt_tokens, cached_tokens, ..Summary::default() };
         (self.parser, self.has_logits) = (request.parser, false);
-        self.ready.clear();
         Ok(())
     }
 
     /// The answer's next token. After it has been stopped, it can go on from where it was.
     pub fn next_piece(&mut self, stop: Stop<'_>) -> Result<Option<Piece>> {
         let Some(batch) = &mut self.batch else { return Ok(None) };
-        while self.ready.is_empty() && !batch.is_idle() {
-            go_on(stop)?;
-            if let Err(error) = batch.step(|_, token| self.ready.push_back(Ok(token))) {
-                self.ready.push_back(Err(error.into()));
-            }
-        }
-        let token = self.ready.pop_front().transpose()?;
-        if self.ready.is_empty() {
+        let mut allowed = Ok(());
+        let token = batch.next_token(|| {
+            allowed = go_on(stop);
+            allowed.is_err()
+        });
+        allowed?;
+        let token = token.transpose()?;
+        if batch.is_drained() {
             self.summary.finish = batch.generation(0).and_then(|generation| generation.finish());
         }
         let Some(Token { id, text, logprobs, .. }) = token else { return Ok(None) };
@@ -131,7 +120,6 @@ impl Session {
     pub fn truncate(&mut self, len: usize) {
         self.tokens.truncate(len);
         self.has_logits = false;
-        self.ready.clear();
         self.batch.iter_mut().for_each(|batch| batch.truncate(0, self.tokens.len()));
     }
 
@@ -207,23 +195,24 @@ impl Session {
         let instructed = |query| instruction.as_deref().into_iter().fold(Input::new(query), Input::instruction);
         let pair = query.as_deref().map(|query| Passage::pairs(model, length.bound(instructed(query))));
         let pair = pair.transpose().map_err(Error::about("query"))?;
-        let encoder = self.encoder.take().map_or_else(|| model.encoder(), Ok)?;
-        let encoder = self.encoder.insert(encoder);
+        let mut encoder = self.encoder.take().map_or_else(|| model.encoder(), Ok)?;
 
         let (mut outputs, mut waiting, mut tokens) = (Vec::new(), Vec::new(), 0);
         for (index, text) in texts.iter().map(AsRef::as_ref).enumerate() {
             let passage = pair.as_ref().map_or_else(|| alone(text), |pair| pair(text));
             let passage = passage.map_err(Error::about(format_args!("texts[{index}]")))?;
             if tokens + passage.tokens().len() > ModelBuilder::STEP_TOKENS {
-                go_on(stop)?;
-                outputs.extend(encoder.run(&waiting)?);
+                let done;
+                (encoder, done) = encode(encoder, waiting, stop)?;
+                outputs.extend(done);
                 (waiting, tokens) = (Vec::new(), 0);
             }
             tokens += passage.tokens().len();
             waiting.push(passage);
         }
-        go_on(stop)?;
-        outputs.extend(encoder.run(&waiting)?);
+        let (encoder, done) = encode(encoder, waiting, stop)?;
+        self.encoder = Some(encoder);
+        outputs.extend(done);
         Ok(outputs)
     }
 }

@@ -1,5 +1,6 @@
 //! A fixed set of sequences on the driver, stepped by the caller. Each keeps its state from one request to the next.
 
+use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
 
@@ -18,9 +19,9 @@ pub struct Batch {
     /// Each sequence's length when it was last truncated. Windowed or recurrent state may have had to go back further,
     /// to a snapshot. The tokens between still count as held, and the next step computes them again.
     held_lens: Vec<usize>,
-    /// How many of the first sequence's tokens a [`Stream`](crate::Stream) has yet to give out. They do not count as held, so
-    /// that what a dropped stream leaves does not depend on speculation.
-    pub(crate) untaken: usize,
+    /// What [`next_token`](Self::next_token) has yet to give out; a step's error comes after its tokens. They do not count
+    /// as held, so that what an abandoned answer leaves does not depend on speculation.
+    untaken: VecDeque<Result<Token>>,
 }
 
 impl Batch {
@@ -30,7 +31,7 @@ impl Batch {
         let uncached = |model: &Model| PrefixCache::disabled(model.kv_pool());
         let caches = Caches { target: uncached(model), draft: model.draft().map(uncached) };
         let driver = Driver::new(model.clone(), caches, usize::MAX, limits)?;
-        let mut batch = Self { driver, held_lens: Vec::new(), untaken: 0 };
+        let mut batch = Self { driver, held_lens: Vec::new(), untaken: VecDeque::new() };
         batch.resize(sequences);
         Ok(batch)
     }
@@ -42,6 +43,9 @@ impl Batch {
 
     /// Adds empty sequences, or drops the last ones.
     pub fn resize(&mut self, sequences: usize) {
+        if !self.untaken.is_empty() {
+            self.rewind(0, usize::MAX);
+        }
         self.driver.running.truncate(sequences);
         for index in self.driver.running.len()..sequences {
             let history = History::new(self.driver.pool(), Vec::new());
@@ -60,7 +64,7 @@ impl Batch {
     /// The tokens that a sequence holds.
     pub fn tokens(&self, sequence: usize) -> &[u32] {
         let History { tokens, cache, .. } = &self.driver.running[sequence].history;
-        &tokens[..cache.len().saturating_sub(self.untaken).max(self.held_lens[sequence])]
+        &tokens[..cache.len().saturating_sub(self.untaken.iter().flatten().count()).max(self.held_lens[sequence])]
     }
 
     /// Makes a sequence forget all but its first `len` tokens, and its work.
@@ -70,9 +74,10 @@ impl Batch {
     }
 
     /// Makes the end of a sequence a place that [`truncate`](Self::truncate) goes back to at no cost. Only models with
-    /// windowed or recurrent layers need it, and a sequence keeps its last three.
+    /// windowed or recurrent layers need it, and a sequence keeps its last three. Under an attention budget, a cut among
+    /// decoded tokens still computes those before it again.
     pub fn snapshot(&mut self, sequence: usize) {
-        if self.untaken > 0 {
+        if !self.untaken.is_empty() {
             self.rewind(sequence, usize::MAX);
         }
         self.driver.running[sequence].history.snapshot();
@@ -179,6 +184,25 @@ impl Batch {
         errors.pop().map_or(Ok(()), |error| Err(Arc::into_inner(error).expect("the other references were dropped")))
     }
 
+    /// In place of [`step`](Self::step), for a batch of one: the answer's next token, after as many steps as that takes.
+    ///
+    /// `stop` is asked before each step. If it says so there is no token, and a later call goes on from there.
+    pub fn next_token(&mut self, mut stop: impl FnMut() -> bool) -> Option<Result<Token>> {
+        assert_eq!(self.held_lens.len(), 1, "only a batch of one gives its tokens one at a time");
+        while self.untaken.is_empty() && !self.is_idle() && !stop() {
+            let mut untaken = std::mem::take(&mut self.untaken);
+            let outcome = self.step(|_, token| untaken.push_back(Ok(token)));
+            untaken.extend(outcome.err().map(Err));
+            self.untaken = untaken;
+        }
+        self.untaken.pop_front()
+    }
+
+    /// Whether [`next_token`](Self::next_token) has no more to give.
+    pub fn is_drained(&self) -> bool {
+        self.untaken.is_empty() && self.is_idle()
+    }
+
     /// The runtime that takes its steps, for their plans and traces.
     pub fn runtime(&mut self) -> &mut Runtime {
         &mut self.driver.runtime
@@ -193,13 +217,13 @@ impl Batch {
     fn rewind(&mut self, sequence: usize, len: usize) -> &mut Completion {
         let is_cut = len < self.tokens(sequence).len();
         self.held_lens[sequence] = len.min(self.tokens(sequence).len());
-        self.untaken = 0;
+        self.untaken.clear();
         let completion = &mut self.driver.running[sequence];
         completion.forgive_draft();
         completion.history.truncate(self.held_lens[sequence]);
         // How far state that was decoded under a budget can go back depends on the last step's drafts.
         if is_cut && len > completion.history.prompt_like() {
-            completion.history.roll_back(completion.history.prompt_like());
+            completion.history.forget_decoded();
         }
         (completion.active, completion.scoring, completion.reuse) = (false, None, Reuse::default());
         completion

@@ -1,7 +1,7 @@
 //! What one request asks for: how tokens are chosen, and when to stop.
 
 use crate::error::require;
-use crate::{Constraint, Result};
+use crate::{Constraint, Kind, Result, Sampling};
 
 /// The options of one generation. The default is greedy, and runs until an end token or a full context.
 ///
@@ -71,6 +71,27 @@ impl Options {
     /// The defaults.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// The command's defaults: what the publisher has `stated`, or else a temperature of 0.7, top-k 40, top-p 0.95 and
+    /// min-p 0.05. The temperature is 0 for an encoder-decoder, and for a search with several `beams`.
+    pub fn recommended(kind: Kind, stated: &Sampling, beams: Option<usize>) -> Self {
+        let samples = kind == Kind::Decoder && beams.is_none_or(|beams| beams == 1);
+        Self {
+            temperature: if samples { stated.temperature.unwrap_or(0.7) } else { 0.0 },
+            top_k: stated.top_k.unwrap_or(40),
+            top_p: stated.top_p.unwrap_or(0.95),
+            min_p: stated.min_p.unwrap_or(0.05),
+            repetition_penalty: stated.repetition_penalty.unwrap_or(1.0),
+            beams,
+            ..Self::default()
+        }
+    }
+
+    /// The settings that a publisher may recommend, on one line.
+    pub fn describe_sampling(&self) -> String {
+        let Self { temperature, top_k, top_p, min_p, repetition_penalty: penalty, .. } = self;
+        format!("temperature {temperature}, top-k {top_k}, top-p {top_p}, min-p {min_p}, repetition penalty {penalty}")
     }
 
     /// Divides the logits. At 0 the likeliest token is taken, and of equals the lowest id.

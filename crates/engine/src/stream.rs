@@ -1,6 +1,5 @@
 //! A session's answer as an iterator. Steps run only when the caller asks for a token.
 
-use std::collections::VecDeque;
 use std::iter::FusedIterator;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -14,14 +13,12 @@ pub struct Stream<'a> {
     batch: &'a mut Batch,
     cached_tokens: usize,
     cancel: Option<Arc<AtomicBool>>,
-    /// What the last step gave and the caller has not taken. Speculation gives several tokens at once.
-    ready: VecDeque<Result<Token>>,
 }
 
 impl<'a> Stream<'a> {
     /// The one sequence of `batch` has been given a prompt.
     pub(crate) fn new(batch: &'a mut Batch, cached_tokens: usize) -> Self {
-        Self { batch, cached_tokens, cancel: None, ready: VecDeque::new() }
+        Self { batch, cached_tokens, cancel: None }
     }
 
     /// Ends the stream before its next step once `flag` is set, also in the middle of a long prompt.
@@ -50,15 +47,10 @@ impl Iterator for Stream<'_> {
     type Item = Result<Token>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        while self.ready.is_empty() && !self.batch.is_idle() {
-            if self.cancel.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed)) {
-                self.batch.cancel(0);
-            } else if let Err(error) = self.batch.step(|_, token| self.ready.push_back(Ok(token))) {
-                self.ready.push_back(Err(error));
-            }
+        let next = self.batch.next_token(|| self.cancel.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed)));
+        if next.is_none() && !self.batch.is_idle() {
+            self.batch.cancel(0);
         }
-        let next = self.ready.pop_front();
-        self.batch.untaken = self.ready.iter().flatten().count();
         next
     }
 }

@@ -205,9 +205,9 @@ enum corewise_status corewise_session_new(const struct corewise_model *model, st
 // Frees a session, which no call may be using. Null is allowed.
 void corewise_session_free(struct corewise_session *session);
 
-// Makes the call that is using the session fail before its next step, also within a long prompt; `corewise_embed`
-// first finishes the text that it is on. If there is no such call, it has no effect. Any thread may call it, and with a
-// valid session so may a signal handler.
+// Makes the call that is using the session fail before its next step, also within a long prompt or a long text to
+// embed. If there is no such call, it has no effect. Any thread may call it, and with a valid session so may a signal
+// handler.
 enum corewise_status corewise_cancel(const struct corewise_session *session);
 
 // Appends `count` tokens, and computes the logits of the token after them. If it fails, it appends none.
@@ -215,7 +215,8 @@ enum corewise_status corewise_cancel(const struct corewise_session *session);
 // After an answer, the session holds the prompt and each token that went to the callback.
 enum corewise_status corewise_feed(struct corewise_session *session, const uint32_t *tokens, size_t count);
 
-// Writes the `vocab_size` logits from the last `corewise_feed`. The session's tokens must not have changed since.
+// Writes the `vocab_size` logits from the last `corewise_feed`. That call must have succeeded, with no answer or
+// `corewise_truncate` since.
 enum corewise_status corewise_logits(struct corewise_session *session, float *logits, size_t capacity);
 
 // Writes the tokens that the session holds. Their number goes to `count`, even if `capacity` is too small.

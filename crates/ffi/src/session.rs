@@ -65,9 +65,9 @@ pub unsafe extern "C" fn corewise_session_free(session: *mut Session) {
     unsafe { free(session) }
 }
 
-/// Makes the call that is using the session fail before its next step, also within a long prompt; `corewise_embed`
-/// first finishes the text that it is on. If there is no such call, it has no effect. Any thread may call it, and with a
-/// valid session so may a signal handler.
+/// Makes the call that is using the session fail before its next step, also within a long prompt or a long text to
+/// embed. If there is no such call, it has no effect. Any thread may call it, and with a valid session so may a signal
+/// handler.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn corewise_cancel(session: *const Session) -> Status {
     // SAFETY: the crate's contract.
@@ -86,7 +86,8 @@ pub unsafe extern "C" fn corewise_feed(session: *mut Session, tokens: *const u32
     unsafe { using(session, |session, stop| Ok(session.feed(list(tokens, count, "tokens")?, stop)?)) }
 }
 
-/// Writes the `vocab_size` logits from the last `corewise_feed`. The session's tokens must not have changed since.
+/// Writes the `vocab_size` logits from the last `corewise_feed`. That call must have succeeded, with no answer or
+/// `corewise_truncate` since.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn corewise_logits(session: *mut Session, logits: *mut f32, capacity: usize) -> Status {
     // SAFETY: the crate's contract.

@@ -13,6 +13,8 @@ use crate::work::raise;
 
 /// It also ends a list that contains itself.
 const MAX_DEPTH: usize = 100;
+/// A `range` of any length costs its caller nothing.
+const MAX_ITEMS: usize = 1 << 24;
 
 /// Reads the argument called `name`.
 pub(crate) fn argument<T: FromJson>(object: &Bound<'_, PyAny>, name: &str) -> PyResult<T> {
@@ -74,6 +76,9 @@ fn json(object: &Bound<'_, PyAny>, name: &str, place: &dyn Display, depth: usize
     } else if object.hasattr("__fspath__")? {
         json(&object.call_method0("__fspath__")?, name, place, depth + 1)
     } else if object.cast::<PySequence>().is_ok() && !is_bytes(object) {
+        if !object.len().is_ok_and(|len| len <= MAX_ITEMS) {
+            return Err(invalid(&format!("has over {MAX_ITEMS} items")));
+        }
         let item = |(index, item): (_, PyResult<_>)| json(&item?, name, &format_args!("{place}[{index}]"), depth + 1);
         object.try_iter()?.enumerate().map(item).collect()
     } else {

@@ -1,10 +1,7 @@
 //! `corewise.simulate` and `corewise.sweep`: the laboratory's studies, as rows.
 
-use std::fs::File;
-use std::io::Read;
-
 use corewise_bindings::{Cause, Error, Named, Parsed, Result};
-use corewise_engine::{FileType, Isa, Kind, Model, ModelBuilder, Source};
+use corewise_engine::{FileType, Kind, Model, ModelBuilder, Source};
 use corewise_exec::policy;
 use corewise_lab::{Machine, Point, Report, Scaling, Shape, Simulation, Sweep, Workload};
 use pyo3::prelude::*;
@@ -15,7 +12,6 @@ use crate::convert::{argument, from_json, named};
 use crate::work::{Waiter, in_background};
 
 const MAX_WORKLOADS: usize = 100_000;
-const MAX_MACHINE_BYTES: u64 = 1 << 20;
 
 /// Predicts speeds on a described machine from shapes alone, and returns a dict for each combination.
 ///
@@ -167,17 +163,7 @@ fn axes(named: &mut Named, sizes: [usize; 2], default_threads: Option<usize>) ->
 }
 
 fn read_machine(name: &str) -> Result<Machine> {
-    if name == "host" {
-        return Machine::host(Isa::best()).map_err(lab_error);
-    }
-    Machine::built_in(name).or_else(|unknown| {
-        let mut text = String::new();
-        match File::open(name).and_then(|file| file.take(MAX_MACHINE_BYTES + 1).read_to_string(&mut text)) {
-            Ok(len) if len as u64 <= MAX_MACHINE_BYTES => Machine::parse(&text).map_err(lab_error),
-            Ok(_) => Err(invalid(format_args!("{name} is too large for a machine file"))),
-            Err(error) => Err(invalid(format_args!("{unknown}, and no such machine file can be read: {error}"))),
-        }
-    })
+    Machine::open(name.as_ref()).map_err(lab_error)
 }
 
 fn invalid(message: impl std::fmt::Display) -> Error {

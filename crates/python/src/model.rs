@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
-use corewise_bindings::{Local, Request, Result, Session, Stop, Text, builder, detokenize, tokenize};
+use corewise_bindings::{Cause, Local, Request, Result, Session, Stop, Text, builder, detokenize, tokenize};
 use corewise_engine::{Isa, Kind, Output, Task};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -41,7 +41,7 @@ impl Model {
         std::mem::replace(&mut idle, session)
     }
 
-    /// Runs `work` on the idle session or a new one. The session of work that fails is dropped.
+    /// Runs `work` on the idle session or a new one. After a panic, or once memory has run out, the session is dropped.
     fn begin<T: Send>(
         &self,
         py: Python<'_>,
@@ -49,8 +49,17 @@ impl Model {
     ) -> PyResult<(Local<Session>, T)> {
         let model = self.engine()?;
         let mut session = self.swap_idle(None).unwrap_or_else(|| Local::new(Session::new(model.clone())));
-        let result = in_steps(py, |stop| work(session.get_mut()?, stop))?;
-        Ok((session, result))
+        let mut is_kept = false;
+        let result = in_steps(py, |stop| {
+            work(session.get_mut()?, stop).inspect_err(|error| is_kept = error.cause != Cause::OutOfMemory)
+        });
+        match result {
+            Ok(result) => Ok((session, result)),
+            Err(error) => {
+                is_kept.then(|| self.swap_idle(Some(session)));
+                Err(error)
+            }
+        }
     }
 
     fn run<T: Send>(
@@ -138,13 +147,15 @@ impl Model {
 
     /// The logits of the token that follows a string or a list of token ids, as an array of float32.
     ///
-    /// What the text shares with the last one is not computed again.
+    /// What the text shares with the last one is not computed again, unless an approximation changes decoding.
     fn logits<'py>(&self, text: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
         let (py, text) = (text.py(), argument::<Text>(text, "text")?);
         let logits = self.run(py, |session, stop| {
             let prompt = text.prompt(session.model(), "text")?;
             let (_, head) = prompt.tokens().split_last().expect("a prompt has a token");
-            let shared = head.iter().zip(session.tokens()).take_while(|(wanted, held)| wanted == held).count();
+            // One token by itself would count as decoded, and so might those of the last answer.
+            let held = if session.model().approximations().changes_decoding() { &[] } else { session.tokens() };
+            let shared = head.iter().zip(held).take_while(|(wanted, held)| wanted == held).count();
             session.truncate(shared);
             session.feed(&prompt.tokens()[shared..], stop)?;
             Ok(session.logits().unwrap_or_default().to_vec())

@@ -48,6 +48,7 @@ CALLS = [
     ("chat.score(np.zeros((2, 3), int))", TypeError, "text[0] must be an integer, not a list"),
     ("chat.score(np.zeros(3))", TypeError, "text[0] must be an integer, not a float"),
     ("chat.score([1] * 9000)", corewise.TooLongError, "text has 9000 tokens"),
+    ("chat.score(range(10**10))", ValueError, "text has over 16777216 items"),
     ("chat.logits([1, 10**6])", ValueError, "text[1] is 1000000, but the vocabulary"),
     ("chat.tokenize(['Hi'])", TypeError, "text must be a string, not a list"),
     ("chat.detokenize('Hi')", TypeError, "tokens must be a list, not a string"),

@@ -94,6 +94,20 @@ def test_a_child_forked_during_a_call_is_refused() -> None:
     """) == ["refused"]
 
 
+def test_a_child_forked_by_a_signal_handler_does_not_go_on() -> None:
+    assert run("""
+        stream, children = corewise.Model(CHAT, threads=2, step_tokens=1).generate([9] * 100, max_tokens=1), []
+        signal.signal(signal.SIGALRM, lambda *_: children.append(os.fork()))
+        signal.setitimer(signal.ITIMER_REAL, 0.01)
+        try:
+            stream.text()
+        except corewise.ForkError:
+            print("refused", children, flush=True)
+            os._exit(0)
+        print(os.waitpid(children[0], 0)[1])
+    """) == ["refused [0]", "0"]
+
+
 def test_the_command_answers_and_gives_its_status() -> None:
     def command(*arguments: str | bytes) -> tuple[int, str]:
         done = subprocess.run(

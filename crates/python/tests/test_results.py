@@ -87,6 +87,21 @@ def test_scores_and_logits() -> None:
     assert (model.logits(SENTENCE) == logits).all() and model.score(SENTENCE[:1]).shape == (0,)
 
 
+def test_logits_under_a_budget_do_not_depend_on_the_last_call() -> None:
+    model, tokens = corewise.Model(CHAT, threads=1, attention_budget=256), SENTENCE * 60
+    assert (model.logits(tokens) == model.logits(tokens)).all()
+
+
+def test_a_refused_call_leaves_the_cache() -> None:
+    model = load(CHAT)
+    model.generate("Hi", max_tokens=1, source_language=None).text()
+    model.chat(QUESTION, temperature=0).text()
+    with pytest.raises(ValueError):
+        model.score([10**9])
+    stream = model.chat(QUESTION, temperature=0)
+    assert stream.cached_tokens == stream.prompt_tokens - 1
+
+
 def test_scores_go_on_across_steps() -> None:
     model, tokens = load(CHAT), (SENTENCE * 74)[:515]
     scores, logits = model.score(tokens), model.logits(tokens[:-1]).astype(np.float64)

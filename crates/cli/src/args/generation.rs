@@ -69,32 +69,20 @@ pub(crate) struct GenerationArgs {
 
 impl GenerationArgs {
     /// A value out of range is a usage error. `stated` is what the model recommends.
-    fn options(&self, kind: Kind, stated: &Sampling, announce: bool) -> Result<Options> {
-        let samples = kind == Kind::Decoder && self.beams.is_none_or(|beams| beams == 1);
-        let temperature = self.temp.unwrap_or(if samples { stated.temperature.unwrap_or(0.7) } else { 0.0 });
-        let top_k = self.top_k.or(stated.top_k).unwrap_or(40);
-        let top_p = self.top_p.or(stated.top_p).unwrap_or(0.95);
-        let min_p = self.min_p.or(stated.min_p).unwrap_or(0.05);
-        let penalty = self.repetition_penalty.or(stated.repetition_penalty).unwrap_or(1.0);
-        if announce {
-            terminal::note(format_args!(
-                "temperature {temperature}, top-k {top_k}, top-p {top_p}, min-p {min_p}, repetition penalty {penalty}"
-            ));
-        }
-        let mut options = Options::new()
+    fn options(&self, kind: Kind, stated: &Sampling) -> Result<Options> {
+        let mut options = Options::recommended(kind, stated, self.beams)
             .max_tokens(self.max_tokens.unwrap_or(usize::MAX))
-            .temperature(temperature)
-            .top_k(top_k)
-            .top_p(top_p)
-            .min_p(min_p)
-            .repetition_penalty(penalty)
             .frequency_penalty(self.frequency_penalty)
             .presence_penalty(self.presence_penalty)
             .speculate(self.speculation.draft_tokens())
             .ignore_eos(self.ignore_eos);
         options = self.logit_bias.iter().fold(options, |options, &(token, bias)| options.logit_bias(token, bias));
         options = self.stop.iter().fold(options, Options::stop);
-        options = self.beams.into_iter().fold(options, Options::beams);
+        options = self.temp.into_iter().fold(options, Options::temperature);
+        options = self.top_k.into_iter().fold(options, Options::top_k);
+        options = self.top_p.into_iter().fold(options, Options::top_p);
+        options = self.min_p.into_iter().fold(options, Options::min_p);
+        options = self.repetition_penalty.into_iter().fold(options, Options::repetition_penalty);
         options = self.length_penalty.into_iter().fold(options, Options::length_penalty);
         options = self.seed.into_iter().fold(options, Options::seed);
         options.validate().map_err(|error| clap::Error::raw(ErrorKind::ValueValidation, format!("{error}\n")))?;
@@ -112,13 +100,16 @@ impl GenerationArgs {
 
     /// Checks the options, and loads the model with the chosen chat template.
     pub(crate) fn load(&self, model: &ModelArgs) -> Result<(Model, Options)> {
-        let _ = self.options(Kind::Decoder, &Sampling::default(), false)?;
+        let _ = self.options(Kind::Decoder, &Sampling::default())?;
         let mut builder = self.speculation.with_draft(model.builder()?).task(Task::Generate);
         if let Some(path) = &self.chat_template {
             builder = builder.chat_template(input::read_file(path)?);
         }
         let model = model.load_with(builder)?;
-        let options = self.options(model.kind(), model.sampling_defaults(), self.verbose)?;
+        let options = self.options(model.kind(), model.sampling_defaults())?;
+        if self.verbose {
+            terminal::note(options.describe_sampling());
+        }
         Ok((model, options))
     }
 }

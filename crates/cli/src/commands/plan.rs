@@ -8,7 +8,7 @@ use corewise_exec::Topology;
 use corewise_graph::{Graph, Options, Pass, Target};
 use corewise_model::{FileType, Model, Outputs, Shape};
 
-use super::lab::{MAX_THREADS, read_machine};
+use super::lab::MAX_THREADS;
 use crate::args::{CompileArgs, SourceArgs, describe, positive};
 use crate::terminal;
 
@@ -79,7 +79,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
 
 fn print(graph: &Graph, outputs: usize, args: &Args) -> Result<()> {
     let topology = match args.machine.as_deref().filter(|&name| name != "host") {
-        Some(name) => read_machine(name)?.topology(),
+        Some(name) => corewise_lab::Machine::open(name)?.topology(),
         None => Topology::host(),
     };
     let threads = args.compile.threads.first().copied().unwrap_or(topology.default_threads());

@@ -83,6 +83,12 @@ impl History {
         self.roll_back(len);
     }
 
+    /// Drops the state that was decoded. Its tokens become pending, and are computed again as a prompt's.
+    pub(crate) fn forget_decoded(&mut self) {
+        let first = std::mem::replace(&mut self.first_decoded, usize::MAX);
+        self.roll_back(first);
+    }
+
     /// Takes the cache back to `len`, or to the last place before it that can be reached.
     pub(crate) fn roll_back(&mut self, len: usize) {
         self.snapshots.retain(|snapshot| snapshot.len() <= len);

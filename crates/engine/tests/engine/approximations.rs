@@ -105,6 +105,22 @@ fn going_back_into_an_answer_under_a_budget_does_not_depend_on_its_drafts() {
 }
 
 #[test]
+fn an_answer_under_a_budget_is_computed_again_only_at_the_first_cut() {
+    let file = Tiny::random(&Shape { layers: 3, ..SMALL }, DType::Q8_0);
+    let mut batch = builder(&file.path, budget()).load().unwrap().batch(1).unwrap();
+    batch.generate(0, &Prompt::from_tokens(text(1, 400)), &sampled(1, 10 * STEP_TOKENS)).unwrap();
+    while batch.next_token(|| false).transpose().unwrap().is_some() {}
+    let held = batch.tokens(0).len();
+    let steps = [(); 3].map(|()| {
+        batch.feed(0, &[9, 9], true).unwrap();
+        let steps = std::iter::from_fn(|| (!batch.is_idle()).then(|| batch.step(|_, _| ()).unwrap())).count();
+        batch.truncate(0, held);
+        steps
+    });
+    assert!(steps[0] == 1 && steps[1] >= 10 && steps[2] == 1, "{steps:?}");
+}
+
+#[test]
 fn a_limit_on_plain_attention() {
     check(Family::Mixtral, limit());
 }

@@ -10,7 +10,7 @@ use std::thread;
 use corewise::*;
 use corewise_engine::{Input, Output, Passage};
 
-use crate::bert::bert;
+use crate::bert::{bert, bert_with_positions};
 use crate::tiny::{ANSWER, BOS, END_OF_TURN, SMALL, Tiny, id};
 
 const HELLO: Message = Message { role: c"user".as_ptr(), content: c"Hello".as_ptr(), fields: null() };
@@ -294,6 +294,20 @@ fn embeddings_are_the_engines() {
 }
 
 #[test]
+fn a_text_that_is_longer_than_a_step_has_the_engines_embedding() {
+    let folder = bert_with_positions(700, "Model", &[]);
+    let (handles, model) = (Handles::open(folder.path(), 700), corewise_engine::Model::load(folder.path()).unwrap());
+    let text = CString::new("a b ".repeat(300)).unwrap();
+    let passage = Passage::new(&model, Input::new(text.to_str().unwrap())).unwrap();
+    assert_eq!(passage.tokens().len(), 602);
+    let mut vector = vec![0.0; model.embedding_size().unwrap()];
+    for _ in 0..2 {
+        ok(unsafe { corewise_embed(handles.session, &text.as_ptr(), 1, null(), vector.as_mut_ptr(), vector.len()) });
+    }
+    assert_eq!(model.encoder().unwrap().run(&[passage]).unwrap(), [Output::Embedding(vector)]);
+}
+
+#[test]
 fn bad_pointers_and_texts_are_named() {
     let handles = Handles::scripted();
     let Handles { model, session, options } = handles;
@@ -357,4 +371,5 @@ fn bad_options_are_named() {
         invalid(handles.chat(&[HELLO]).0, words);
         handles.set(name, c"null");
     }
+    ok(handles.chat(&[HELLO]).0);
 }

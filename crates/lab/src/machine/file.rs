@@ -1,7 +1,10 @@
 //! The machine file. `docs/lab.md` describes each field.
 
-use std::fmt;
+use std::io::{ErrorKind, Read};
+use std::path::Path;
+use std::{fmt, fs};
 
+use corewise_kernels::Isa;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 use serde_path_to_error::Segment;
@@ -12,6 +15,7 @@ use super::{Cluster, DISTANCES, MAX_CPUS, Machine, Speeds};
 use crate::{Error, Result};
 
 const VERSION: u32 = 1;
+const MAX_BYTES: u64 = 1 << 20;
 pub(super) const UNPARK_NS: f64 = 50_000.0;
 pub(super) const WAKE_NS: f64 = 2_000.0;
 pub(super) const SLICE_NS: f64 = 3e6;
@@ -80,6 +84,28 @@ fn version<'de, D: Deserializer<'de>>(field: D) -> Result<(), D::Error> {
 }
 
 impl Machine {
+    /// A [built-in](Self::built_in) machine, a machine file, or `host` to [measure](Self::host) this one.
+    pub fn open(name: &Path) -> Result<Self> {
+        if name == "host" {
+            return Self::host(Isa::best());
+        }
+        Self::built_in(&name.to_string_lossy()).or_else(|unknown| {
+            let (mut text, path) = (String::new(), name.display());
+            let machine = match fs::File::open(name).and_then(|file| file.take(MAX_BYTES + 1).read_to_string(&mut text))
+            {
+                Ok(len) if len as u64 <= MAX_BYTES => Self::parse(&text).map_err(|error| format!("{path}: {error}")),
+                Ok(_) => Err(format!(
+                    "{path} is too large for a machine file; `corewise topology --machine-file` prints one"
+                )),
+                Err(error) if error.kind() == ErrorKind::NotFound => {
+                    Err(format!("{unknown}, and no file has that name"))
+                }
+                Err(error) => Err(format!("cannot read {path}: {error}; a machine file is TOML in UTF-8")),
+            };
+            machine.map_err(Error::Options)
+        })
+    }
+
     /// Reads the text of a machine file. An error names the line and the field.
     pub fn parse(text: &str) -> Result<Self> {
         read::<Header>(text)?;

@@ -8,7 +8,6 @@ mod simulate;
 mod sweep;
 
 pub(super) use options::MAX_THREADS;
-pub(super) use simulate::read_machine;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {

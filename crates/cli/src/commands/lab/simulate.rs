@@ -1,19 +1,15 @@
 //! `corewise simulate`: a profile or a sweep on a described machine. It reads no weights.
 
-use std::io::{ErrorKind, Read};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, ensure};
 use clap::builder::PossibleValuesParser;
-use corewise_engine::Isa;
 use corewise_exec::policy;
 use corewise_graph::Graph;
 use corewise_lab::{FileType, Machine, Shape, Simulation};
 
 use super::{files::Files, options::Axes, output};
 use crate::terminal;
-
-const MAX_FILE_BYTES: u64 = 1 << 20;
 
 const EXAMPLES: &str = "\
 Without -p and -n it runs -n 10. One combination prints a profile, and several print a table.
@@ -63,9 +59,9 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> Result<()> {
-    let (axes, mut machine) = (&args.axes, read_machine(&args.machine)?);
+    let (axes, mut machine) = (&args.axes, Machine::open(&args.machine)?);
     if let Some(kernels) = &args.kernels {
-        machine = machine.with_kernels_of(&read_machine(kernels)?);
+        machine = machine.with_kernels_of(&Machine::open(kernels)?);
     }
     let (sweep, models) = (axes.sweep([0, 10], Some(machine.topology().default_threads()))?, args.models()?);
     let simulation = Simulation::new(machine)
@@ -121,21 +117,4 @@ impl Args {
 /// The types that models are published in, smallest first.
 fn file_types() -> impl Iterator<Item = FileType> {
     FileType::ALL.iter().rev().copied().filter(|&file_type| file_type != FileType::F32)
-}
-
-pub(crate) fn read_machine(name: &Path) -> Result<Machine> {
-    if name == "host" {
-        return Ok(Machine::host(Isa::best())?);
-    }
-    let unknown = match Machine::built_in(&name.to_string_lossy()) {
-        Ok(machine) => return Ok(machine),
-        Err(unknown) => unknown,
-    };
-    let (mut text, path) = (String::new(), name.display());
-    match std::fs::File::open(name).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text)) {
-        Ok(len) if len as u64 <= MAX_FILE_BYTES => Machine::parse(&text).map_err(|error| anyhow!("{path}: {error}")),
-        Ok(_) => bail!("{path} is too large for a machine file; `corewise topology --machine-file` prints one"),
-        Err(error) if error.kind() == ErrorKind::NotFound => bail!("{unknown}, and no file has that name"),
-        Err(error) => bail!("cannot read {path}: {error}; a machine file is TOML in UTF-8"),
-    }
 }

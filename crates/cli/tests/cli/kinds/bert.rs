@@ -9,6 +9,10 @@ const WIDTH: usize = 32;
 
 /// `class` is what follows `Bert` in the name of its class.
 pub(crate) fn bert(class: &str, labels: &[&str]) -> TempDir {
+    bert_with_positions(16, class, labels)
+}
+
+pub(crate) fn bert_with_positions(positions: usize, class: &str, labels: &[&str]) -> TempDir {
     let folder = TempDir::new().unwrap();
     let letters = ('a'..='z').map(String::from);
     let words: Vec<_> =
@@ -16,14 +20,14 @@ pub(crate) fn bert(class: &str, labels: &[&str]) -> TempDir {
     let mut config = json!({
         "model_type": "bert", "architectures": [format!("Bert{class}")], "vocab_size": words.len(),
         "hidden_size": WIDTH, "intermediate_size": WIDTH, "num_hidden_layers": 1, "num_attention_heads": 2,
-        "max_position_embeddings": 16, "type_vocab_size": 2,
+        "max_position_embeddings": positions, "type_vocab_size": 2,
     });
     if !labels.is_empty() {
         config["id2label"] = labels.iter().enumerate().map(|(id, &label)| (id.to_string(), label)).collect();
     }
 
     let mut shapes = Vec::new();
-    for (table, rows) in [("word", words.len()), ("position", 16), ("token_type", 2)] {
+    for (table, rows) in [("word", words.len()), ("position", positions), ("token_type", 2)] {
         shapes.push((format!("bert.embeddings.{table}_embeddings.weight"), vec![rows, WIDTH]));
     }
     let layer = "attention.self.query attention.self.key attention.self.value attention.output.dense \
