@@ -241,7 +241,7 @@ enum corewise_status corewise_embed(struct corewise_session *session,
 // The UTF-8 message of this thread's last failed call, or "". It lasts until another call fails on this thread.
 const char *corewise_last_error(void);
 
-// The library's version, such as "0.1.0".
+// The library's version, such as "0.2.0".
 const char *corewise_version(void);
 
 #ifdef __cplusplus
