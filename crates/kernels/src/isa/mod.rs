@@ -53,8 +53,8 @@ fn scalar() -> Isa {
 impl Isa {
     /// The fastest that this CPU has, among those that keep full precision.
     ///
-    /// An ISA whose code has never run on real hardware is first checked against the scalar kernels, which takes a few
-    /// milliseconds. If it fails, the next best is used, and [`warnings`](Self::warnings) says so.
+    /// An ISA with any code that has never run on real hardware is first checked against the scalar kernels, which takes a
+    /// few milliseconds. If it fails, the next best is used, and [`warnings`](Self::warnings) says so.
     pub fn best() -> Self {
         static BEST: OnceLock<Isa> = OnceLock::new();
         *BEST.get_or_init(|| best_below(TABLE.len()))

@@ -27,7 +27,7 @@ pub(super) fn run(isa: Isa, reference: Isa) -> Result<(), String> {
             return Err(format!("its {dtype} matmul disagrees with the scalar one"));
         }
     }
-    for dtype in [DType::BF16, DType::Q4_K, DType::Q6_K, DType::Q8_0] {
+    for dtype in [DType::BF16, DType::Q3_K, DType::Q4_K, DType::Q5_K, DType::Q6_K, DType::Q8_0] {
         if [1, SPARSE_TOKENS + 1]
             .iter()
             .any(|&tokens| !agree(&by_column(isa, dtype, tokens), &by_column(reference, dtype, 1), 1e-4))

@@ -102,7 +102,7 @@ pub(super) enum Choice {
 pub(super) struct Row {
     pub(super) name: &'static str,
     pub(super) choice: Choice,
-    /// Whether its tests have passed on real hardware. If not, it checks itself before its first use.
+    /// Whether the tests of all its kernels have passed on real hardware. If not, it checks itself before its first use.
     pub(super) proven: bool,
     pub(super) detect: fn() -> Option<Backend>,
 }
@@ -119,13 +119,13 @@ pub(super) const TABLE: &[Row] = &[
     #[cfg(target_arch = "x86_64")]
     row("avx-vnni", Choice::Always, false, || Some(simd::vnni::native::Vnni256::detect()?.into())),
     #[cfg(target_arch = "x86_64")]
-    row("avx512", Choice::Always, true, || {
+    row("avx512", Choice::Always, false, || {
         Some(Backend { reading: Reading::with_avx512(), ..simd::avx512::Avx512::detect()?.into() })
     }),
     #[cfg(target_arch = "x86_64")]
-    row("avx512-vnni", Choice::Always, true, avx512_vnni),
+    row("avx512-vnni", Choice::Always, false, avx512_vnni),
     #[cfg(target_arch = "x86_64")]
-    row("avx512-bf16", Choice::OptIn, true, || {
+    row("avx512-bf16", Choice::OptIn, false, || {
         Some(Backend { bf16: Some(units::avx512_bf16::native::detect()?), ..avx512_vnni()? })
     }),
     #[cfg(target_arch = "x86_64")]

@@ -6,6 +6,7 @@ use crate::simd::{Simd, prefetch};
 pub(super) const MAX_STREAMS: usize = 4;
 
 #[derive(Clone, Copy, PartialEq)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "only x86 cores differ so far"))]
 pub(crate) enum Reading {
     /// Most cores keep more lines in flight for several streams than for one.
     Several,

@@ -87,9 +87,13 @@ impl ColumnLayout {
     /// the floats, Q3_K to Q6_K, and Q4_0 to Q8_0.
     ///
     /// # Panics
-    /// If the matrix is empty, or `cols` is not whole blocks of `dtype`.
+    /// If the matrix is empty or its size overflows, or `cols` is not whole blocks of `dtype`.
     pub fn new(dtype: DType, rows: usize, cols: usize) -> Option<Self> {
         assert!(rows > 0 && cols > 0 && cols.is_multiple_of(dtype.block_len()), "bad shape");
+        // This exceeds every size and offset that is worked out from the shape.
+        let padded = rows.checked_next_multiple_of(Self::PIECE_ROWS);
+        let bound = padded.and_then(|rows| rows.checked_mul(cols.max(CHUNK_ROWS))?.checked_mul(8));
+        assert!(bound.is_some(), "the matrix is too large");
         let code = |width, zero, has_min| Element::Code(Form { width, block_len: dtype.block_len(), zero, has_min });
         let element = match dtype {
             DType::F32 | DType::F16 | DType::BF16 => Element::Float,

@@ -141,7 +141,8 @@ pub fn sparse_matmul(
 ) {
     let (layout, tokens, features) = (weights.layout, out.rows(), out.cols());
     assert_shape((input.rows(), input.cols()), (tokens, layout.dtype().activation_type().row_bytes(layout.cols())));
-    assert!(first.is_multiple_of(ColumnLayout::GRANULE) && first + features <= layout.rows(), "bad features");
+    let fits = first.checked_add(features).is_some_and(|end| end <= layout.rows());
+    assert!(first.is_multiple_of(ColumnLayout::GRANULE) && fits, "bad features");
     let is_part = splits.len().is_power_of_two() && splits.start.is_multiple_of(splits.len());
     assert!(is_part && splits.end <= INPUT_SPLITS, "bad splits");
 

@@ -143,3 +143,18 @@ proptest! {
         }
     }
 }
+
+#[test]
+#[should_panic(expected = "bad features")]
+fn a_first_feature_that_wraps_is_refused() {
+    let layout = ColumnLayout::new(DType::F32, 64, 1).unwrap();
+    let (bytes, mut out, mut scratch) = (vec![0; layout.bytes()], [0.0; 64], vec![0.0; layout.scratch_len()]);
+    let (weights, input) = (Columns::new(layout, &bytes), Rows::new(&[1.0f32], 1).cast());
+    sparse_matmul(Isa::best(), weights, (usize::MAX - 63, 0..8), input, RowsMut::new(&mut out, 64), &mut scratch);
+}
+
+#[test]
+#[should_panic(expected = "too large")]
+fn a_size_that_wraps_is_refused() {
+    ColumnLayout::new(DType::F32, 1 << (usize::BITS - 1), 1);
+}
