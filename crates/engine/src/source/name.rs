@@ -116,7 +116,7 @@ fn is_name(part: &str) -> bool {
         && !part.contains("--")
 }
 
-fn is_weights(name: &str) -> bool {
+pub(super) fn is_weights(name: &str) -> bool {
     [".gguf", ".safetensors", ".bin"].iter().any(|extension| name.ends_with(extension))
 }
 

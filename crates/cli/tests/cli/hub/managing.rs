@@ -88,6 +88,16 @@ fn a_second_type_comes_from_the_commit_of_the_first() {
 }
 
 #[test]
+fn a_folder_that_lacks_a_file_stays_at_its_commit() {
+    let hub = folder_hub();
+    hub.call("pull test/tiny").exits(0);
+    fs::remove_file(hub.snapshot("vocab.txt")).unwrap();
+    hub.state().has_moved = true;
+    hub.call("embed a -m test/tiny").exits(0);
+    assert_eq!(fs::read_to_string(hub.cached("refs/main")).unwrap(), COMMIT);
+}
+
+#[test]
 fn a_repository_that_is_named_like_a_file_is_listed() {
     let (hub, name) = (gguf_hub(), "hf.co/test/tiny.gguf:Q4_K_M");
     hub.call("pull test/tiny").exits(0);

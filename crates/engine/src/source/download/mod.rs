@@ -18,7 +18,7 @@ use retry::{Backoff, Fault, RETRIES};
 use transfer::{Transfer, unwritable};
 
 use super::cache::{Cache, Scrutiny};
-use super::name::Repo;
+use super::name::{Repo, is_weights};
 use super::select::select;
 use super::{Failure, Purpose, Source};
 
@@ -32,22 +32,26 @@ pub(super) fn fetch(
     let hub = Hub { client: Client::new().map_err(Failure::Unlisted)?, repo };
     let present =
         list(source, &hub, purpose == Purpose::Confirm).map_err(|fault| Failure::Unlisted(fault.explain()))?;
-    match cached_gguf_listing(repo, cache).filter(|kept| purpose != Purpose::Update && kept.commit != present.commit) {
+    match cached_listing(repo, cache).filter(|kept| purpose != Purpose::Update && kept.commit != present.commit) {
         Some(kept) => fetch_commit(source, &hub, cache, scrutiny, kept).map_err(|failure| match failure {
             Failure::Refused(problem) => Failure::Refused(problem + "; `corewise pull` takes the newer commit instead"),
             failure => failure,
         }),
-        None => fetch_commit(source, &hub, cache, scrutiny, present),
+        None => {
+            let commit = present.commit.clone();
+            fetch_commit(source, &hub, cache, scrutiny, present)
+                .inspect(|_| _ = cache.write_reference(&repo.revision, &commit))
+        }
     }
 }
 
-/// The commit at which the cache holds some of the revision's GGUF files, if the wanted one is there too. Moving the
-/// revision to another would leave those files without their names.
-fn cached_gguf_listing(repo: &Repo, cache: &Cache) -> Option<Listing> {
+/// The commit at which the cache holds some of the revision's weights, if the wanted model is there too. Moving the
+/// revision to another would change a model unasked, or leave its files without their name.
+fn cached_listing(repo: &Repo, cache: &Cache) -> Option<Listing> {
     let snapshot = cache.snapshot_of(&repo.revision)?;
-    let files = snapshot.listing.clone()?;
-    let has_gguf = files.iter().any(|file| file.ends_with(".gguf") && snapshot.has(file));
-    (has_gguf && select(&files, repo.tag.as_deref(), |_| false).is_ok())
+    let files = snapshot.listing.clone().or_else(|| cache.pythons_listing(&snapshot.commit))?;
+    let has_weights = files.iter().any(|file| is_weights(file) && snapshot.has(file));
+    (has_weights && select(&files, repo.tag.as_deref(), |_| false).is_ok())
         .then_some(Listing { commit: snapshot.commit, files })
 }
 
@@ -92,7 +96,6 @@ fn fetch_commit(
             support::check_config(source, repo, &snapshot)?;
         }
     }
-    let _ = cache.write_reference(&repo.revision, &commit);
     Ok(selection.path(&snapshot.path))
 }
 
