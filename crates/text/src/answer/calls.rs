@@ -26,10 +26,12 @@ pub(super) struct CallParser {
     pub(super) held: usize,
     pub(super) channel: Channel,
     pub(super) follows_thought: bool,
+    pub(super) has_spoken: bool,
+    /// Whether the text began with markup.
+    pub(super) is_wrapped: bool,
     tags: Vec<&'static str>,
     scanner: Scanner,
     block: Option<Block>,
-    has_spoken: bool,
     has_called: bool,
     /// Whether nothing but white space has come since a call.
     after_call: bool,
@@ -58,10 +60,11 @@ impl CallParser {
             held: usize::MAX,
             channel: Channel::Text,
             follows_thought: false,
+            has_spoken: false,
+            is_wrapped: false,
             tags,
             scanner: Scanner::default(),
             block: reads_start.then(Block::default),
-            has_spoken: false,
             has_called: false,
             after_call: false,
         }
@@ -124,9 +127,9 @@ impl CallParser {
         parts: &mut Vec<Part>,
     ) -> Option<&'a str> {
         let (mut cursor, tools) = (Cursor::new(body, ended), self.tools.clone());
-        let (tag, follows_thought, is_first) = (block.tag, self.follows_thought, !self.has_spoken);
-        let mut found =
-            Found { tag, tools: &tools, follows_thought, is_first, calls: Vec::new(), channel: self.channel };
+        let Self { follows_thought, is_wrapped, channel, .. } = *self;
+        let (tag, is_first) = (block.tag, !self.has_spoken);
+        let mut found = Found { tag, tools: &tools, follows_thought, is_first, is_wrapped, calls: Vec::new(), channel };
         let outcome = (style.read)(&mut cursor, &mut found);
         if outcome == Err(Halt::More) {
             block.read = body.len();
@@ -136,6 +139,7 @@ impl CallParser {
         let space = self.scanner.take_space();
         self.has_spoken = true;
         let is_sound = outcome.is_ok() && found.calls.iter().all(|call| self.offers(&call.name));
+        self.is_wrapped |= is_sound && is_first && found.calls.is_empty();
         self.after_call = is_sound && (self.after_call || !found.calls.is_empty());
         if !is_sound {
             // What was meant as a call is no thought.

@@ -13,7 +13,7 @@ use crate::{Chat, Message, Tokenizer};
 impl Tokenizer {
     /// `chat` as this model's template needs it, where templates differ: in the ids that they accept, in the field for
     /// a past thought, in how many calls a message may have, in whether they write calls at all, and in their switch
-    /// for thinking. A conversation of plain messages is left as it is.
+    /// for thinking. A conversation of plain messages, with no empty answer, is left as it is.
     pub fn adapt_chat<'a>(&self, chat: &'a Chat) -> Cow<'a, Chat> {
         let is_plain = |turn: &Message| turn.0.len() <= 2 && !is_empty_answer(turn);
         if chat.tools.is_empty() && chat.variables.is_empty() && chat.messages.iter().all(is_plain) {

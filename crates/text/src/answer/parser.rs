@@ -43,6 +43,14 @@ impl AnswerParser {
             (None, _) => Thought::Optional,
         };
         let mut parser = Self::in_style(syntax.style, syntax.thought, start, tools);
+        let after_thought = |(tags, text): (Tags, &str)| {
+            Some(text.trim_start().strip_prefix(tags.open)?.split_once(tags.close)?.1.trim_start().to_owned())
+        };
+        if let Some(said) = syntax.thought.zip(begun.filter(|_| chat.continues())).and_then(after_thought) {
+            let opening = syntax.style.and_then(|style| style.marks.first());
+            (parser.thought.has_thought, parser.calls.has_spoken) = (true, !said.is_empty());
+            parser.calls.is_wrapped = opening.is_some_and(|mark| said.starts_with(mark));
+        }
         let thought_tags = parser.thought.tags().into_iter().flat_map(|tags| [tags.open, tags.close]);
         let is_control = |tag| tokenizer.single_token(tag).is_some_and(|id| tokenizer.is_control(id));
         parser.shows_control = thought_tags.chain(parser.calls.tags()).any(is_control);

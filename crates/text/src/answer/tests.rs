@@ -70,6 +70,7 @@ fn channels_and_wrappers_are_markup() {
         ("Harmony", " final words", "", " final words"),
         ("Gemma 4", "a<|channel>thought\n<|tool_call>call:g{}<channel|>b<channel|>", "<|tool_call>call:g{}", "ab"),
         ("Granite", "<response>a</response>", "", "<response>a</response>"),
+        ("Granite", "<think>t</think>Use <response>a</response>", "t", "Use <response>a</response>"),
         (
             "Granite",
             "<think>t</think><response>a <response>b</response> c</response>",

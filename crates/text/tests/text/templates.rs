@@ -151,12 +151,28 @@ fn a_chat_goes_on_after_an_empty_answer() {
     for &(name, controls, _) in PUBLISHED {
         let tokenizer = with_controls(controls, &source(name));
         for answer in [Message::assistant(""), Message::assistant("").with("reasoning_content", "")] {
-            let chat = Chat::new([Message::user("One"), answer, Message::user("Two")]);
+            let mut chat = Chat::new([Message::user("One"), answer, Message::user("Two")]);
+            assert!(tokenizer.render_chat(&tokenizer.adapt_chat(&chat)).is_ok(), "{name}");
+            chat.push(Message::assistant("Three"));
+            let chat = chat.continue_final_message(true);
             assert!(
                 tokenizer.render_chat(&tokenizer.adapt_chat(&chat)).is_ok_and(|text| text.contains("Two")),
                 "{name}"
             );
         }
+    }
+}
+
+#[test]
+#[ignore = "needs COREWISE_LLAMA_CPP"]
+fn granites_tags_stay_out_of_an_answer_that_is_continued() {
+    let tokenizer = with_controls("", &source("ibm-granite-granite-3.3-2B-Instruct"));
+    for (begun, rest) in
+        [("<think>t</think><response>Hel", "lo</response>"), ("<think>t</think>", "<response>lo</response>")]
+    {
+        let chat = Chat::new([Message::user("Hi"), Message::assistant(begun)]).continue_final_message(true);
+        let parser = corewise_text::AnswerParser::new(&tokenizer, &chat, &tokenizer.encode_chat(&chat).unwrap());
+        assert_eq!(parser.unwrap().parse(rest).text, "lo");
     }
 }
 

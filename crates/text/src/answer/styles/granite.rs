@@ -29,14 +29,14 @@ fn read(cursor: &mut Cursor, found: &mut Found) -> Step {
     }
     // Anywhere but around the whole text, the tags are the answer's own.
     ensure(found.follows_thought)?;
-    let mut ahead = *cursor;
-    ahead.space()?;
-    let is_opening = found.tag == RESPONSE[0];
-    ensure(if is_opening {
-        found.is_first
+    if found.tag == RESPONSE[0] {
+        ensure(found.is_first)?;
     } else {
-        ahead.peek()?.is_none() || ahead.eat(OPEN)? || ahead.eat(OLDER_OPEN)?
-    })?;
+        ensure(found.is_wrapped)?;
+        let mut ahead = *cursor;
+        ahead.space()?;
+        ensure(ahead.peek()?.is_none() || ahead.eat(OPEN)? || ahead.eat(OLDER_OPEN)?)?;
+    }
     cursor.space()
 }
 

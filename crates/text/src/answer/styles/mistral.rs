@@ -64,14 +64,15 @@ fn id(id: &str) -> String {
 /// The templates also want an answer, and one that is not empty, between a tool's result and the user's next message.
 fn adapt(chat: &mut Chat) {
     let fit = |given: &mut Value| *given = id(given.as_str().unwrap_or_default()).into();
-    for mut message in std::mem::take(&mut chat.messages) {
+    let continued = chat.messages.len().checked_sub(1).filter(|_| chat.continues());
+    for (at, mut message) in std::mem::take(&mut chat.messages).into_iter().enumerate() {
         let calls = message.0.get_mut("tool_calls").and_then(Value::as_array_mut).into_iter().flatten();
         calls.filter(|call| call.is_object()).for_each(|call| fit(&mut call["id"]));
         if message.has_role("tool") {
             fit(message.0.entry("tool_call_id").or_insert(Value::Null));
         } else if message.has_role("user") && chat.messages.last().is_some_and(|last| last.has_role("tool")) {
             chat.push(Message::assistant(" "));
-        } else if is_empty_answer(&message) && !chat.continues() {
+        } else if is_empty_answer(&message) && continued != Some(at) {
             message = message.with("content", " ");
         }
         chat.push(message);

@@ -118,6 +118,8 @@ pub(super) struct Found<'a> {
     pub(super) follows_thought: bool,
     /// Whether only a thought and white space have come before the tag.
     pub(super) is_first: bool,
+    /// Whether the text began with markup.
+    pub(super) is_wrapped: bool,
     /// The last one may be unfinished. Its arguments only ever grow.
     pub(super) calls: Vec<ToolCall>,
     /// Whom the words after the block are for.
