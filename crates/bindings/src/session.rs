@@ -6,7 +6,7 @@ use corewise_engine::{
 };
 
 use crate::stop::{encode, go_on};
-use crate::{Cause, Error, Named, Request, Result, Stop, Text};
+use crate::{Cause, Error, Local, Named, Request, Result, Stop, Text};
 
 /// One token of an answer.
 #[derive(Clone, Debug)]
@@ -152,11 +152,11 @@ impl Session {
     pub fn score(&self, text: Text, stop: Stop<'_>) -> Result<Vec<f64>> {
         Task::Score.check(self.model.kind())?;
         let prompt = text.prompt(&self.model, "text")?;
-        let (tokens, mut session, mut scores) = (prompt.tokens(), self.model.session()?, Vec::new());
+        let (tokens, mut session, mut scores) = (prompt.tokens(), Local::new(self.model.session()?), Vec::new());
         for start in (0..tokens.len().saturating_sub(1)).step_by(ModelBuilder::STEP_TOKENS) {
             go_on(stop)?;
             let end = tokens.len().min(start + ModelBuilder::STEP_TOKENS + 1);
-            session.score(&tokens[start..end], |score| scores.push(score))?;
+            session.get_mut()?.score(&tokens[start..end], |score| scores.push(score))?;
         }
         Ok(scores)
     }

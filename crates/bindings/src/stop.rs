@@ -9,7 +9,7 @@ use std::{mem, panic, thread};
 use corewise_engine::{Encoder, ModelBuilder, Output, Passage};
 
 use crate::process::check_not_forked;
-use crate::{Cause, Error, Result};
+use crate::{Cause, Error, Local, Result};
 
 /// How often a [`Stop`] is asked during a long step.
 const PERIOD: Duration = Duration::from_millis(20);
@@ -27,8 +27,10 @@ pub(crate) fn go_on(stop: Stop<'_>) -> Result<()> {
 ///
 /// A text goes through in one step, however long it is. Only the caller's thread may ask `stop`, so such a step runs on
 /// another.
-pub(crate) fn encode(mut encoder: Encoder, passages: Vec<Passage>, stop: Stop<'_>) -> Result<(Encoder, Vec<Output>)> {
+pub(crate) fn encode(encoder: Encoder, passages: Vec<Passage>, stop: Stop<'_>) -> Result<(Encoder, Vec<Output>)> {
+    let encoder = Local::new(encoder);
     go_on(stop)?;
+    let mut encoder = encoder.into_inner()?;
     if passages.iter().all(|passage| passage.tokens().len() <= ModelBuilder::STEP_TOKENS) {
         let outputs = encoder.run(&passages)?;
         return Ok((encoder, outputs));

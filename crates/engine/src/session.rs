@@ -26,6 +26,7 @@ impl Session {
 
     /// Makes this a place that [`truncate`](Self::truncate) goes back to at no cost. It keeps the last three, of which
     /// [`generate`](Self::generate) takes its own.
+    /// Under an attention budget, a cut among decoded tokens still computes those before it again.
     pub fn snapshot(&mut self) {
         self.0.snapshot(0);
     }

@@ -205,9 +205,9 @@ enum corewise_status corewise_session_new(const struct corewise_model *model, st
 // Frees a session, which no call may be using. Null is allowed.
 void corewise_session_free(struct corewise_session *session);
 
-// Makes the call that is using the session fail before its next step, also within a long prompt or a long text to
-// embed. If there is no such call, it has no effect. Any thread may call it, and with a valid session so may a signal
-// handler.
+// Makes the call that is using the session fail before its next step, also within a long prompt. Unless the weights are
+// streamed, it also stops the one step that embeds a long text. If there is no such call, it has no effect. Any thread
+// may call it, and with a valid session so may a signal handler.
 enum corewise_status corewise_cancel(const struct corewise_session *session);
 
 // Appends `count` tokens, and computes the logits of the token after them. If it fails, it appends none.

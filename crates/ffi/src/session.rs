@@ -65,9 +65,9 @@ pub unsafe extern "C" fn corewise_session_free(session: *mut Session) {
     unsafe { free(session) }
 }
 
-/// Makes the call that is using the session fail before its next step, also within a long prompt or a long text to
-/// embed. If there is no such call, it has no effect. Any thread may call it, and with a valid session so may a signal
-/// handler.
+/// Makes the call that is using the session fail before its next step, also within a long prompt. Unless the weights are
+/// streamed, it also stops the one step that embeds a long text. If there is no such call, it has no effect. Any thread
+/// may call it, and with a valid session so may a signal handler.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn corewise_cancel(session: *const Session) -> Status {
     // SAFETY: the crate's contract.
