@@ -87,7 +87,7 @@ def prefix(binary: str, quick: bool) -> bool:
 
     def first_token(server: Endpoint, cached: int) -> float:
         start = time.perf_counter()
-        answer = server.post(COMPLETIONS, {"prompt": shared + tokens(new), "max_tokens": 1})
+        answer = server.post(COMPLETIONS, {"prompt": shared + tokens(new), "max_tokens": 1, "cache_salt": "one"})
         assert cached <= cached_tokens(answer) <= cached + 1
         return 1000 * (time.perf_counter() - start)
 
