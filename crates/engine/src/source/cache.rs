@@ -70,8 +70,13 @@ impl Cache {
         references
     }
 
+    /// A commit's files, by our record or else by Python's.
+    pub(super) fn listing(&self, snapshot: &Snapshot) -> Option<Vec<String>> {
+        snapshot.listing.clone().or_else(|| self.pythons_listing(&snapshot.commit))
+    }
+
     /// The listing that Python's `snapshot_download` keeps.
-    pub(super) fn pythons_listing(&self, commit: &str) -> Option<Vec<String>> {
+    fn pythons_listing(&self, commit: &str) -> Option<Vec<String>> {
         let tree = read_json(&self.folder.join(format!("trees/{commit}.json")))?;
         Some(tree["files"].as_object().filter(|_| tree["format_version"] == 1)?.keys().cloned().collect())
     }

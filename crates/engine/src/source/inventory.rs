@@ -105,7 +105,7 @@ impl CachedModel {
             }
         };
         let present = snapshot.present();
-        let listing = snapshot.listing.clone().or_else(|| cache.pythons_listing(&snapshot.commit));
+        let listing = cache.listing(snapshot);
         let mut models = Vec::new();
         for files in gguf_models(&present) {
             let tag = short_tag(listing.as_ref().unwrap_or(&present), files[0]);

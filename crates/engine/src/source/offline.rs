@@ -13,7 +13,7 @@ const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 pub(super) fn locate(repo: &Repo, cache: &Cache, scrutiny: Scrutiny) -> Result<PathBuf, String> {
     let absent = || "this is neither a local path nor a cached model".to_owned();
     let snapshot = cache.snapshot_of(&repo.revision).ok_or_else(absent)?;
-    let listing = snapshot.listing.clone().or_else(|| cache.pythons_listing(&snapshot.commit));
+    let listing = cache.listing(&snapshot);
     let is_listed = listing.is_some();
     let files = listing.unwrap_or_else(|| snapshot.present());
     let no_weights =

@@ -151,7 +151,7 @@ fn part(repo: &Repo, cache: &Cache) -> Result<Vec<PathBuf>, String> {
         let mut paths = Vec::new();
         for snapshot in commits.iter().map(|commit| cache.snapshot(commit)) {
             // Among the cached files alone, a tag might match one that it would not load.
-            let listing = snapshot.listing.clone().or_else(|| cache.pythons_listing(&snapshot.commit));
+            let listing = cache.listing(&snapshot);
             if let Ok(selection) =
                 select(&listing.unwrap_or_else(|| snapshot.present()), Some(tag), |file| snapshot.has(file))
             {

@@ -49,7 +49,7 @@ pub(super) fn fetch(
 /// revision to another would change a model unasked, or leave its files without their name.
 fn cached_listing(repo: &Repo, cache: &Cache) -> Option<Listing> {
     let snapshot = cache.snapshot_of(&repo.revision)?;
-    let files = snapshot.listing.clone().or_else(|| cache.pythons_listing(&snapshot.commit))?;
+    let files = cache.listing(&snapshot)?;
     let has_weights = files.iter().any(|file| is_weights(file) && snapshot.has(file));
     (has_weights && select(&files, repo.tag.as_deref(), |_| false).is_ok())
         .then_some(Listing { commit: snapshot.commit, files })
