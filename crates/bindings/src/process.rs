@@ -39,7 +39,7 @@ pub(crate) fn check_not_forked() -> Result<()> {
 /// A value that relies on threads, and so serves only in the process that made it. In any other it is never dropped.
 #[derive(Debug)]
 pub struct Local<T> {
-    /// Taken only at its end.
+    /// Taken only by `drop`.
     value: Option<T>,
     process: u32,
 }
@@ -58,11 +58,6 @@ impl<T> Local<T> {
     /// The same, to change it.
     pub fn get_mut(&mut self) -> Result<&mut T> {
         self.value.as_mut().filter(|_| self.process == process::id()).ok_or_else(forked)
-    }
-
-    /// The same, to keep it.
-    pub(crate) fn into_inner(mut self) -> Result<T> {
-        self.value.take_if(|_| self.process == process::id()).ok_or_else(forked)
     }
 }
 

@@ -195,24 +195,19 @@ impl Session {
         let instructed = |query| instruction.as_deref().into_iter().fold(Input::new(query), Input::instruction);
         let pair = query.as_deref().map(|query| Passage::pairs(model, length.bound(instructed(query))));
         let pair = pair.transpose().map_err(Error::about("query"))?;
-        let mut encoder = self.encoder.take().map_or_else(|| model.encoder(), Ok)?;
 
         let (mut outputs, mut waiting, mut tokens) = (Vec::new(), Vec::new(), 0);
         for (index, text) in texts.iter().map(AsRef::as_ref).enumerate() {
             let passage = pair.as_ref().map_or_else(|| alone(text), |pair| pair(text));
             let passage = passage.map_err(Error::about(format_args!("texts[{index}]")))?;
             if tokens + passage.tokens().len() > ModelBuilder::STEP_TOKENS {
-                let done;
-                (encoder, done) = encode(encoder, waiting, stop)?;
-                outputs.extend(done);
+                outputs.extend(encode(model, &mut self.encoder, waiting, stop)?);
                 (waiting, tokens) = (Vec::new(), 0);
             }
             tokens += passage.tokens().len();
             waiting.push(passage);
         }
-        let (encoder, done) = encode(encoder, waiting, stop)?;
-        self.encoder = Some(encoder);
-        outputs.extend(done);
+        outputs.extend(encode(model, &mut self.encoder, waiting, stop)?);
         Ok(outputs)
     }
 }

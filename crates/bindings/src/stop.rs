@@ -6,10 +6,10 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 use std::{mem, panic, thread};
 
-use corewise_engine::{Encoder, ModelBuilder, Output, Passage};
+use corewise_engine::{Encoder, Model, ModelBuilder, Output, Passage};
 
 use crate::process::check_not_forked;
-use crate::{Cause, Error, Local, Result};
+use crate::{Cause, Error, Result};
 
 /// How often a [`Stop`] is asked during a long step.
 const PERIOD: Duration = Duration::from_millis(20);
@@ -23,17 +23,20 @@ pub(crate) fn go_on(stop: Stop<'_>) -> Result<()> {
     if stops { Err(Error::new(Cause::Cancelled, "the call was cancelled")) } else { Ok(()) }
 }
 
-/// Runs `passages`, and gives the encoder back.
+/// Runs `passages` on the encoder in `slot`, which gets one if it is empty.
 ///
 /// A text goes through in one step, however long it is. Only the caller's thread may ask `stop`, so such a step runs on
 /// another.
-pub(crate) fn encode(encoder: Encoder, passages: Vec<Passage>, stop: Stop<'_>) -> Result<(Encoder, Vec<Output>)> {
-    let encoder = Local::new(encoder);
+pub(crate) fn encode(
+    model: &Model,
+    slot: &mut Option<Encoder>,
+    passages: Vec<Passage>,
+    stop: Stop<'_>,
+) -> Result<Vec<Output>> {
     go_on(stop)?;
-    let mut encoder = encoder.into_inner()?;
+    let mut encoder = slot.take().map_or_else(|| model.encoder(), Ok)?;
     if passages.iter().all(|passage| passage.tokens().len() <= ModelBuilder::STEP_TOKENS) {
-        let outputs = encoder.run(&passages)?;
-        return Ok((encoder, outputs));
+        return Ok(slot.insert(encoder).run(&passages)?);
     }
     let (flag, (running, ended)) = (Arc::new(AtomicBool::new(false)), mpsc::channel::<()>());
     encoder.runtime().cancel_on(Some(flag.clone()));
@@ -53,5 +56,7 @@ pub(crate) fn encode(encoder: Encoder, passages: Vec<Passage>, stop: Stop<'_>) -
         return Err(forked);
     }
     flag.store(true, Relaxed);
-    allowed.and(worker.join().unwrap_or_else(|payload| panic::resume_unwind(payload)))
+    let (encoder, outputs) = allowed.and(worker.join().unwrap_or_else(|payload| panic::resume_unwind(payload)))?;
+    *slot = Some(encoder);
+    Ok(outputs)
 }
